@@ -1,0 +1,1 @@
+"""The engine: fits, K and J, profiles, confidence distributions and tests."""

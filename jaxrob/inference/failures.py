@@ -1,0 +1,71 @@
+"""Says why a minimisation failed, and what to try."""
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from jaxrob.inference.checks import FitError
+from jaxrob.inference.kernel import Solved
+from jaxrob.inference.objective import Objective
+from jaxrob.inference.search import FITS_TOO_FEW
+from jaxrob.numerics.newton import Outcome, expand
+
+
+def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: pd.Index) -> str:
+    """Raise a `FitError` if the cause is known. Otherwise return the text of a warning."""
+    labels, space = np.array(objective.space.labels), objective.space
+    losses, slopes, hessian = jax.device_get(_evidence(objective, start, solved.eta))
+    for values, what in ((losses, "The loss"), (slopes, "The gradient of the loss")):
+        broken = ~np.isfinite(values.reshape(len(values), -1)).all(axis=1)[: len(rows)]
+        if broken.any():
+            raise FitError(
+                f"{what} is not finite at the starting values, in {broken.sum()} of {len(rows)} rows "
+                f"(the first is row {rows[broken.argmax()]}). Check that those rows are possible under "
+                "the model, and give another init, with positive() or between() for a bounded parameter."
+            )
+    at_edge = space.bounded & (np.abs(solved.eta - space.unconstrain(start)) > 12)
+    if at_edge.any():
+        raise FitError(
+            f"There is no interior minimum: the loss keeps falling as {_listed(labels[at_edge])} goes "
+            "to the edge of its range. A scale does so when many rows are fitted exactly or tied. Try a "
+            "less robust rule (a smaller γ), or a model without that parameter."
+        )
+    if solved.outcome == FITS_TOO_FEW:
+        raise FitError(
+            "No minimum fits at least half of the rows. Check that the model suits the bulk of the "
+            "data, or try a less robust rule (a smaller γ)."
+        )
+    if solved.outcome == Outcome.FLAT or (np.diag(hessian) == 0).any():
+        raise FitError(
+            f"The loss has no curvature in {_listed(labels[_flat_directions(hessian)])}, so the data do "
+            "not identify it there. Drop or fix a redundant parameter, make the loss smooth, or start "
+            "nearer the data."
+        )
+    if solved.outcome == Outcome.RUNS_AWAY or abs(solved.value) < 1e-30 * np.abs(losses).sum():
+        raise FitError(
+            "There is no finite minimum: the loss keeps falling as a parameter grows, as it does for "
+            "separated binary data. Drop the term that separates them, or add a penalty."
+        )
+    return (
+        "The fit did not converge, so its results are not estimates. Check that the loss is smooth and "
+        "bounded below, or give an init nearer the minimum."
+    )
+
+
+@jax.jit
+def _evidence(objective: Objective, start: jax.Array, eta: jax.Array) -> tuple[jax.Array, ...]:
+    losses, slopes = objective.each(objective.loss, start), objective.scores(objective.loss, start)
+    return losses, slopes, expand(objective.terms, eta).hessian
+
+
+def _flat_directions(hessian: NDArray) -> NDArray:
+    hessian = np.nan_to_num(hessian)
+    units = np.sqrt(np.abs(np.diag(hessian)))
+    if not units.all():
+        return units == 0
+    return np.abs(np.linalg.eigh(hessian / np.outer(units, units))[1][:, 0]) > 0.01
+
+
+def _listed(labels: NDArray) -> str:
+    return " and ".join(repr(str(label)) for label in labels[:6])

@@ -1,0 +1,146 @@
+"""Named, constrained and array parameters, as one vector θ and as one unconstrained vector η."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
+
+
+@dataclass(frozen=True)
+class Constrained:
+    """A starting value, with the open interval that the parameter stays in."""
+
+    low: float
+    high: float
+    start: ArrayLike
+
+
+def positive(start: ArrayLike) -> Constrained:
+    """A parameter, or an array of them, that stays above zero."""
+    return Constrained(0.0, np.inf, start)
+
+
+def between(low: float, high: float, start: ArrayLike) -> Constrained:
+    """A parameter, or an array of them, that stays between two bounds. Either may be infinite."""
+    return Constrained(low, high, start)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Space:
+    """The layout of the parameters, in the order of ``init``."""
+
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = field(metadata={"static": True})
+    lows: tuple[float, ...] = field(metadata={"static": True})
+    highs: tuple[float, ...] = field(metadata={"static": True})
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each element, such as ``b[0]``."""
+        return [
+            f"{name}[{','.join(map(str, index))}]" if shape else name
+            for name, shape in self.shapes
+            for index in np.ndindex(shape)
+        ]
+
+    @property
+    def bounded(self) -> NDArray:
+        """Which elements have a bound."""
+        return np.isfinite(self.lows) | np.isfinite(self.highs)
+
+    def named(self, vector: Any) -> dict[str, Any]:
+        """The last axis of ``vector`` as the dict that users' functions take."""
+        parts, start = {}, 0
+        for name, shape in self.shapes:
+            size = int(np.prod(shape))
+            parts[name] = vector[..., start : start + size].reshape((*vector.shape[:-1], *shape))
+            start += size
+        return parts
+
+    def positions(self, name: str) -> list[int]:
+        """The elements that a parameter's name, or one element's label, stands for."""
+        labels, by_name = self.labels, self.named(np.arange(len(self.lows)))
+        if name in by_name:
+            return by_name[name].ravel().tolist()
+        if name in labels:
+            return [labels.index(name)]
+        raise ValueError(f"There is no parameter {name!r}. Use one of {', '.join(labels[:20])}.")
+
+    def position(self, name: str) -> int:
+        """The one element that ``name`` stands for."""
+        first, *others = self.positions(name)
+        if others:
+            raise ValueError(
+                f"{name!r} is an array. Name one element, like {self.labels[first]!r}."
+            )
+        return first
+
+    def select(self, values: Mapping[str, Any]) -> tuple[NDArray, Array]:
+        """The positions and values of some parameters. Values that are known must be inside."""
+        if not len(values):
+            raise ValueError(
+                f"No parameter is named. Give a dict like {{{self.labels[0]!r}: 0.0}}."
+            )
+        positions, parts = [], []
+        for name, value in values.items():
+            where = self.positions(name)
+            if np.size(value) not in (1, len(where)):
+                raise ValueError(f"{name!r} has {len(where)} elements, not {np.size(value)}.")
+            if not isinstance(value, jax.core.Tracer):
+                _require_inside(name, value, self.lows[where[0]], self.highs[where[0]])
+            positions += where
+            parts.append(jnp.broadcast_to(jnp.ravel(jnp.asarray(value, dtype=float)), len(where)))
+        return np.array(positions), jnp.concatenate(parts)
+
+    def constrain(self, eta: Any) -> Any:
+        """θ from η."""
+        xp, low, high, both, one, sign = eta.__array_namespace__(), *self._ends()
+        theta = eta
+        if one.any():
+            theta = xp.where(one, low + high + sign * xp.exp(sign * xp.where(one, eta, 0.0)), theta)
+        if both.any():
+            share = (1 + xp.tanh(xp.where(both, eta, 0.0) / 2)) / 2
+            theta = xp.where(both, low + (high - low) * share, theta)
+        return theta
+
+    def unconstrain(self, theta: Any) -> Any:
+        """η from θ. Each is increasing in the other."""
+        xp, low, high = theta.__array_namespace__(), *self._ends()[:2]
+        above = xp.log(xp.where(np.isfinite(self.lows), theta - low, 1.0))
+        below = xp.log(xp.where(np.isfinite(self.highs), high - theta, 1.0))
+        return xp.where(self.bounded, above - below, theta)
+
+    def _ends(self) -> tuple[NDArray, ...]:
+        has_low, has_high = np.isfinite(self.lows), np.isfinite(self.highs)
+        low, high = np.where(has_low, self.lows, 0.0), np.where(has_high, self.highs, 0.0)
+        return low, high, has_low & has_high, has_low ^ has_high, np.where(has_low, 1.0, -1.0)
+
+
+def read_init(init: Mapping[str, Any]) -> tuple[Space, NDArray]:
+    """The layout of ``init``, and its starting θ."""
+    if not isinstance(init, Mapping) or not init:
+        raise ValueError("init must be a dict of starting values, like {'mu': 0.0}.")
+    shapes, lows, highs, starts = [], [], [], []
+    for name, given in init.items():
+        spec = given if isinstance(given, Constrained) else Constrained(-np.inf, np.inf, given)
+        start = _require_inside(name, spec.start, spec.low, spec.high)
+        shapes.append((name, start.shape))
+        lows += [float(spec.low)] * start.size
+        highs += [float(spec.high)] * start.size
+        starts.append(start.ravel())
+    return Space(tuple(shapes), tuple(lows), tuple(highs)), np.concatenate(starts)
+
+
+def _require_inside(name: str, value: Any, low: float, high: float) -> NDArray:
+    try:
+        numbers = np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name!r} is {value!r}. Give a number or an array of numbers.") from None
+    if not ((low < numbers) & (numbers < high)).all():
+        raise ValueError(f"{name!r} is {value}. Give a value strictly between {low} and {high}.")
+    return numbers

@@ -1,0 +1,1 @@
+"""Robust linear mixed models."""

@@ -1,0 +1,98 @@
+"""The calibrated method: the expectation of each scale equation, by simulation."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrob.mixed import blocks
+from jaxrob.mixed.blocks import Blocks, Effects, Factorisation
+from jaxrob.mixed.effects import squared_lengths, stiffness
+from jaxrob.mixed.methods import Evaluation, Method, classical
+from jaxrob.mixed.problem import Problem, Spectrum
+from jaxrob.mixed.scales import Reference, level_balance, row_balance
+from jaxrob.numerics.matrices import matmul
+
+_SIMULATED_ROWS = 20_000
+_FEWEST_DRAWS = 4
+
+# Simulated responses start near their robust effects, and reach them by steps that share the
+# classical factorisation. A step of length 1/c removes the error where ψ′ averages c. A fixed list
+# keeps the equations smooth in θ. Large data go through it twice, to keep the error that is left
+# a small part of a standard error.
+_STEP_LENGTHS = 1 / np.array([0.85, 0.55, 0.3, 0.95, 0.7])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Calibrated(Method):
+    """REML's variances, less the excess that robust effects show on draws from the model."""
+
+    errors: Array  # (rows, draws)
+    effects: list[Array]  # (levels, size, draws) for each term
+
+    @classmethod
+    def draw(cls, problem: Problem, seed: int) -> "Calibrated":
+        """Draw once, for every value of the covariances."""
+        generator, rows = np.random.default_rng(seed), len(problem.real)
+        draws = max(_FEWEST_DRAWS, -(-_SIMULATED_ROWS // rows))
+        errors = generator.standard_normal((rows, draws)) * problem.real[:, None]
+        effects = [generator.standard_normal((len(t.ranks), t.size, draws)) for t in problem.terms]
+        return cls(errors, effects)
+
+    def evaluate(self, problem: Problem, products: Blocks, spectra: list[Spectrum]) -> Evaluation:
+        factors, evaluation = classical(problem, products, spectra)
+        layout = problem.layout
+        drawn = [
+            matmul(s.compose(s.deviations), u) for s, u in zip(spectra, self.effects, strict=True)
+        ]
+        no_fixed = jnp.zeros((1, layout.columns[-1].shape[1], self.errors.shape[1]))
+        y = self.errors + layout.predict(problem.effects(drawn, no_fixed))
+
+        def residuals(loads: Effects) -> Array:
+            return y - layout.predict(blocks.scale(factors.covariances, loads))
+
+        def advance(loads: Effects, length: Array) -> tuple[Effects, None]:
+            change = _bounded_step(problem, factors, spectra, loads, residuals(loads))
+            return [load + length * step for load, step in zip(loads, change, strict=True)], None
+
+        plain = blocks.solve(layout, factors, layout.gather(y))
+        lengths = np.tile(_STEP_LENGTHS, 1 if len(y) <= _SIMULATED_ROWS else 2)
+        robust, _ = jax.lax.scan(advance, plain, lengths)
+        # The classical effects have no excess on average: they only cancel the noise of the draws.
+        with_bounds, without = (
+            _excesses(problem, spectra, evaluation.reference, loads, residuals(loads))
+            for loads in (robust, plain)
+        )
+        return replace(evaluation, biases=list(map(jnp.subtract, with_bounds, without)))
+
+
+def _bounded_step(
+    problem: Problem,
+    factors: Factorisation,
+    spectra: list[Spectrum],
+    loads: Effects,
+    residuals: Array,
+) -> Effects:
+    pull = problem.layout.gather(problem.bounds.psi(residuals))
+    imbalance = []
+    for term, spectrum in zip(problem.terms, spectra, strict=True):
+        weight = term.bounds.weight(squared_lengths(spectrum.covariance, term.of(loads)))
+        imbalance.append(term.of(pull) - stiffness(problem, term) * weight * term.of(loads))
+    return blocks.solve(problem.layout, factors, problem.effects(imbalance, pull[-1]))
+
+
+def _excesses(
+    problem: Problem,
+    spectra: list[Spectrum],
+    reference: Reference,
+    loads: Effects,
+    residuals: Array,
+) -> list[Array]:
+    balances = [row_balance(problem, residuals, reference.rows)] + [
+        level_balance(term, spectrum, term.of(loads), variances)
+        for term, spectrum, variances in zip(problem.terms, spectra, reference.levels, strict=True)
+    ]
+    return [balance.observed - balance.expected for balance in balances]

@@ -1,0 +1,92 @@
+"""The design adaptive scale of Koller and Stahel: variances from a linearised estimator."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrob.mixed.blocks import Blocks
+from jaxrob.mixed.methods import Evaluation, Method, classical
+from jaxrob.mixed.problem import Problem, Spectrum
+from jaxrob.mixed.scales import Reference
+from jaxrob.mixed.tau import TauTable, tau_table
+from jaxrob.numerics.matrices import congruence, diagonal, eigh, matmul, outer
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class DasVar(Method):
+    """Each residual and effect is compared with its variance under the linearisation."""
+
+    zero_attracts: ClassVar[bool] = True
+
+    def evaluate(self, problem: Problem, products: Blocks, spectra: list[Spectrum]) -> Evaluation:
+        return _linearised(problem, products, spectra)[1]
+
+
+def _linearised(
+    problem: Problem, products: Blocks, spectra: list[Spectrum]
+) -> tuple[Reference, Evaluation]:
+    """The classical variances, and the linearised ones: 1 − 2h + v and I − 2Pₖₖ + Ωₖₖ.
+
+    Ω = g_e·P + P·Δ·P with Δ = g_b − g_e, and P·Δ·P is the derivative of P as each Σ grows by Δ·Σ.
+    """
+    g = problem.bounds.variance
+    gaps = [term.bounds.variance - g for term in problem.terms]
+
+    def at(growth: Array) -> tuple[Reference, Any]:
+        covariances = [
+            (1 + growth * gap) * s.covariance for gap, s in zip(gaps, spectra, strict=True)
+        ]
+        evaluation = classical(problem, products, spectra, covariances)[1]
+        return evaluation.reference, evaluation.inverse
+
+    if all(term.size == 1 for term in problem.terms):
+        plain, inverse = at(0.0)
+        change = jax.tree.map(jnp.zeros_like, plain)
+    else:
+        plain, change, inverse = jax.jvp(at, (0.0,), (1.0,), has_aux=True)
+    rows = g - 1 + (2 - g) * plain.rows - change.rows
+    levels = [
+        (g + gap - 1) * jnp.diag(_units(spectrum) ** -2) + (2 - g - 2 * gap) * level - moved
+        for gap, spectrum, level, moved in zip(
+            gaps, spectra, plain.levels, change.levels, strict=True
+        )
+    ]
+    return plain, Evaluation(Reference(rows, levels), inverse)
+
+
+def _units(spectrum: Spectrum) -> Array:
+    """The spherical effect u that a unit load in each direction of the term's basis stands for."""
+    return jnp.sqrt(spectrum.inner_variances / (1 + spectrum.inner_variances))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class DasTau(Method):
+    """Each term of the scale equations has mean zero under the linearisation."""
+
+    zero_attracts: ClassVar[bool] = True
+    rows: TauTable
+    terms: list[TauTable]
+
+    @classmethod
+    def tabulate(cls, problem: Problem) -> "DasTau":
+        """Look up the integrals for the problem's bounds."""
+        return cls(tau_table(problem.bounds), [tau_table(term.bounds) for term in problem.terms])
+
+    def evaluate(self, problem: Problem, products: Blocks, spectra: list[Spectrum]) -> Evaluation:
+        plain, evaluation = _linearised(problem, products, spectra)
+        linear, levels = evaluation.reference, []
+        for table, spectrum, q, t in zip(
+            self.terms, spectra, plain.levels, linear.levels, strict=True
+        ):
+            units = outer(_units(spectrum), _units(spectrum))
+            # Qₖ and Tₖ share their eigenvectors, up to terms in g_b − g_e.
+            variances, vectors = eigh(units * t)
+            adjusted = table(diagonal(congruence(vectors, units * q)), variances)
+            levels.append(matmul(vectors * adjusted[:, None], vectors.mT) / units)
+        rows = self.rows(plain.rows[:, None], linear.rows[:, None])[:, 0]
+        return replace(evaluation, reference=Reference(rows, levels))

@@ -1,0 +1,185 @@
+"""From the user's matrices to the kernels' `Problem`, and the maps between their coordinates.
+
+Rows are weighted, sorted and padded, and columns are whitened, so that the kernels see the same
+numbers whatever the order of the rows or the units of the covariates.
+"""
+
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxrob.mixed.blocks import Layout
+from jaxrob.mixed.bounds import bounds_for
+from jaxrob.mixed.frame import Frame, FrameTerm
+from jaxrob.mixed.problem import Problem, Term
+from jaxrob.numerics.padding import bucket, pad
+from jaxrob.scores.psi import Psi
+from jaxrob.tables.groups import Grouping
+from jaxrob.tables.matrices import orthonormalise
+
+MAX_DENSE_ENTRIES = 150_000_000
+_NEGLIGIBLE = 1e-9
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Coordinates:
+    """The maps between the user's rows and units and the kernels'."""
+
+    order: Array  # the user's row for each of the kernels'
+    offset: Array
+    root_weights: Array
+    fixed: Array  # β is this times the kernels' β
+    terms: list[Array]  # and likewise each term's effects
+    constant: Array  # the kernels' β for a constant response of 1, or 0 without an intercept
+    term_order: tuple[int, ...] = field(metadata={"static": True})  # the formula's term for each
+
+    def padded(self, y: Any) -> Any:
+        """Responses along the last axis, filled up with zeros to the kernels' number of rows."""
+        widths = [(0, 0)] * (y.ndim - 1) + [(0, len(self.order) - y.shape[-1])]
+        return y.__array_namespace__().pad(y.astype(float), widths)
+
+
+def build_problem(frame: Frame, psi: Psi, scale_constant: float) -> tuple[Problem, Coordinates]:
+    """Lay the model out for blocked elimination."""
+    groupings, parents, root = _elimination_order(frame)
+    rows = len(frame.table)
+    size, counts = bucket(rows), [bucket(grouping.count) for grouping in groupings]
+    members = [[i for i, t in enumerate(frame.terms) if t.grouping is g] for g in groupings]
+    widths = [len(frame.effects(grouping.name)) for grouping in groupings]
+    _refuse_too_dense(groupings, np.multiply(counts, widths), root)
+
+    order = _row_order(frame, groupings)
+    root_weights = np.sqrt(frame.weights[order])
+    x, fixed_transform = orthonormalise(
+        frame.fixed.values[order] * root_weights[:, None], frame.fixed.names, "The fixed effects"
+    )
+    if rows <= x.shape[1] + 1:
+        raise ValueError(
+            f"{rows} rows are too few for {x.shape[1]} fixed effects. Use fewer terms."
+        )
+    levels = [grouping.codes[order].astype(np.int32) for grouping in groupings]
+    columns, terms, transforms = [], [], []
+    for factor, indices in enumerate(members):
+        parts: list[NDArray] = []
+        for term in (frame.terms[i] for i in indices):
+            z, transform = _whiten(term, term.values[order] * root_weights[:, None])
+            ranks, unseen = _visible_directions(term, z, x, levels[factor], counts[factor])
+            bounds = bounds_for(psi, scale_constant, z.shape[1])
+            terms.append(Term(factor, sum(p.shape[1] for p in parts), bounds, ranks, unseen))
+            parts.append(z)
+            transforms.append(transform)
+        columns.append(pad(np.hstack(parts), size))
+
+    layout = Layout(
+        [*columns, pad(x, size)],
+        [pad(level, size) for level in levels],
+        {pair: pad(parent, counts[pair[0]]) for pair, parent in parents.items()},
+        (*counts, 1),
+        root,
+    )
+    free = pad(np.einsum("ij,ij->i", x, x) < 1 - _NEGLIGIBLE, size)
+    problem = Problem(
+        layout, terms, bounds_for(psi, scale_constant, 1), np.arange(size) < rows, free
+    )
+    constant = root_weights @ x
+    coordinates = Coordinates(
+        np.concatenate([order, np.arange(rows, size)]),
+        pad(frame.offset[order], size),
+        pad(root_weights, size),
+        fixed_transform,
+        transforms,
+        constant * (np.abs(x @ constant / root_weights - 1).max() < _NEGLIGIBLE),
+        tuple(i for indices in members for i in indices),
+    )
+    return problem, coordinates
+
+
+def _level_sums(values: NDArray, levels: NDArray, count: int) -> NDArray:
+    """The sums of each column within each level."""
+    return np.stack([np.bincount(levels, column, count) for column in values.T], axis=1)
+
+
+def _level_products(left: NDArray, right: NDArray, levels: NDArray, count: int) -> NDArray:
+    """leftᵀ·right within each level."""
+    return np.stack([_level_sums(c[:, None] * right, levels, count) for c in left.T], axis=1)
+
+
+def _elimination_order(frame: Frame) -> tuple[list[Grouping], dict[tuple[int, int], NDArray], int]:
+    """The chain of nested factors with most effects, then the others; its parents; its length."""
+    groupings = sorted(frame.groupings.values(), key=lambda g: (-g.count, g.name))
+    effects = [g.count * len(frame.effects(g.name)) for g in groupings]
+    pairs = combinations(range(len(groupings)), 2)
+    nesting = {(i, j): groupings[i].parents_in(groupings[j]) for i, j in pairs}
+    chains: list[list[int]] = []
+    for j in range(len(groupings)):
+        inner = [[]] + [chains[i] for i in range(j) if nesting[i, j] is not None]
+        chains.append([*max(inner, key=lambda chain: sum(effects[i] for i in chain)), j])
+    for (i, j), parents in nesting.items():
+        if parents is not None and groupings[i].count == groupings[j].count:
+            _refuse_same_effects(frame, groupings[i], groupings[j])
+    chain = max(chains, key=lambda chain: sum(effects[i] for i in chain))
+    ordered = [groupings[i] for i in chain] + [g for i, g in enumerate(groupings) if i not in chain]
+    links = {(a, b): nesting[chain[a], chain[b]] for a, b in combinations(range(len(chain)), 2)}
+    return ordered, links, len(chain)
+
+
+def _refuse_same_effects(frame: Frame, first: Grouping, second: Grouping) -> None:
+    if set(frame.effects(first.name)) & set(frame.effects(second.name)):
+        raise ValueError(
+            f"{first.name!r} and {second.name!r} group the rows in the same way, so their "
+            "variances cannot be told apart. Keep one of them."
+        )
+
+
+def _refuse_too_dense(groupings: list[Grouping], effects: NDArray, root: int) -> None:
+    entries = effects.sum() * effects[root:].sum()
+    if entries > MAX_DENSE_ENTRIES:
+        crossed = ", ".join(f"{g.name!r} ({g.count:,} levels)" for g in groupings[root:])
+        raise ValueError(
+            f"Crossing {groupings[0].name!r} ({groupings[0].count:,} levels) with {crossed} needs "
+            f"a dense block of {entries:,} entries, and the limit is {MAX_DENSE_ENTRIES:,}. Merge "
+            "rare levels, or fit a part of the data."
+        )
+
+
+def _row_order(frame: Frame, groupings: list[Grouping]) -> NDArray:
+    """An order that depends on the design alone, so that each row always meets the same draws."""
+    matrices = [frame.fixed.values, *(t.values for t in frame.terms if t.matrix is not frame.fixed)]
+    keys = [g.codes for g in groupings] + [c for m in matrices for c in m.T] + [frame.weights]
+    return np.lexsort([key for key in reversed(keys) if (key != key[0]).any()])
+
+
+def _whiten(term: FrameTerm, values: NDArray) -> tuple[NDArray, NDArray]:
+    z, transform = orthonormalise(
+        values, term.names, f"The random effects of {term.grouping.name!r}"
+    )
+    return z * term.grouping.count**0.5, transform * term.grouping.count**0.5
+
+
+def _visible_directions(
+    term: FrameTerm, z: NDArray, x: NDArray, levels: NDArray, count: int
+) -> tuple[NDArray, NDArray]:
+    """For each level, the rank of its design beyond the fixed effects, and the rest's projection."""
+    own, shared = _level_products(z, z, levels, count), _level_products(z, x, levels, count)
+    values, vectors = np.linalg.eigh(own - shared @ shared.mT)
+    hidden = values <= _NEGLIGIBLE * np.trace(own, axis1=1, axis2=2)[:, None]
+    unseen = (vectors * hidden[:, None, :]) @ vectors.mT
+    if np.linalg.eigvalsh(unseen.mean(axis=0))[-1] > 1 - _NEGLIGIBLE:
+        name = term.grouping.name
+        raise ValueError(
+            f"The fixed effects already fit each level of {name!r} its own {' or '.join(term.names)}, "
+            f"so that variance cannot be estimated. Use {name!r} as fixed or as random, not both."
+        )
+    ranks = (~hidden).sum(axis=1)
+    if ranks.sum() >= len(z):
+        raise ValueError(
+            f"{term.grouping.name!r} has as many effects ({', '.join(term.names)} for each level) as "
+            "rows, so their variance cannot be told from the residual's. Use a simpler term."
+        )
+    return ranks.astype(np.int32), unseen

@@ -1,0 +1,199 @@
+"""The robust effects, given σ and the covariances.
+
+They solve Xᵀψ(r/σ) = 0 and, for each level, Zₖᵀψ(r/σ) = (λ_e/λ_b)·w(aᵀΣa/σ²)·a/σ.
+
+Reweighted least squares is safe but crawls where the objective is flat; Newton's method is quick but
+overshoots there. The primal-dual method (Chan, Golub and Mulet) blends them row by row: a row gets
+Newton's curvature only as far as the last linear model predicted its force.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrob.mixed import blocks
+from jaxrob.mixed.blocks import Effects
+from jaxrob.mixed.problem import Problem, Term
+from jaxrob.numerics.matrices import inverse, matmul
+
+_MAX_STEPS = 12
+_SOLVE_ERROR = 1e-6  # a bound on the relative rounding of a step
+_LEAST_CURVATURE = 1e-4  # as a share of the weight
+
+
+class Tangent(NamedTuple):
+    """A linear model of a bounded force: weight·anchor, plus slope times a move along the anchor."""
+
+    anchor: Array  # in units of σ
+    weight: Array
+    slope: Array
+
+
+class Solution(NamedTuple):
+    """The loads, and the linear models that the next step will use."""
+
+    loads: Effects
+    effects: Effects  # Σa, summed step by step: a far level's load can be too large to give it
+    residuals: Array
+    rows: Tangent
+    levels: list[Tangent]
+    error: Array  # the largest gap between a predicted force and the true one
+
+
+def squared_lengths(covariance: Array, loads: Array) -> Array:
+    """‖u‖² = aᵀΣa for each level and right side."""
+    products = loads * matmul(covariance, loads)
+    return sum((products[:, j : j + 1] for j in range(1, len(covariance))), products[:, :1])
+
+
+def stiffness(problem: Problem, term: Term) -> float:
+    """λ_e/λ_b, the strength of a term's prior against the rows."""
+    return problem.bounds.slope / term.bounds.slope
+
+
+def start(problem: Problem, y: Array) -> Solution:
+    """No effects, and the weights that go with σ = 1."""
+    layout = problem.layout
+    loads = [
+        jnp.zeros((count, columns.shape[1], 1))
+        for count, columns in zip(layout.counts, layout.columns, strict=True)
+    ]
+    weight = problem.bounds.psi.weight(y)
+    ones = [jnp.ones((len(term.ranks), 1, 1)) for term in problem.terms]
+    levels = [
+        Tangent(term.of(loads), one, one) for term, one in zip(problem.terms, ones, strict=True)
+    ]
+    return Solution(
+        loads, loads, y, Tangent(y, weight, weight), levels, jnp.array(jnp.inf, dtype=float)
+    )
+
+
+def solve(
+    problem: Problem,
+    y: Array,
+    sigma: Array,
+    covariances: list[Array],
+    last: Solution,
+    tolerance: Array,
+) -> Solution:
+    """Step on from an earlier solution, which may have had another σ and other covariances."""
+
+    def advance(state: tuple[Solution, Array]) -> tuple[Solution, Array]:
+        solution, count = state
+        return _step(problem, sigma, covariances, solution), count + 1
+
+    def unfinished(state: tuple[Solution, Array]) -> Array:
+        solution, count = state
+        return (count == 0) | ((solution.error > tolerance) & (count < _MAX_STEPS))
+
+    # Keep the effects that the data decide, and the loads where the prior does.
+    loads = []
+    for term, covariance, level in zip(problem.terms, covariances, last.levels, strict=True):
+        kept = term.of(last.effects) + level.weight * term.of(last.loads)
+        loads.append(matmul(inverse(covariance + level.weight * jnp.eye(term.size)), kept))
+    first = _with_loads(problem, y, covariances, last, problem.effects(loads, last.loads[-1]))
+    return jax.lax.while_loop(unfinished, advance, (first, jnp.array(0)))[0]
+
+
+def polish(
+    problem: Problem, y: Array, sigma: Array, covariances: list[Array], solved: Solution
+) -> Solution:
+    """One exact Newton step from a solution. It goes nowhere, but has the solution's derivative."""
+    moved = _with_loads(problem, y, covariances, solved, solved.loads)
+    # Keep the solution's own values, which have less rounding.
+    solved = solved._replace(
+        residuals=jax.lax.stop_gradient(solved.residuals - moved.residuals) + moved.residuals,
+        effects=moved.effects,
+    )
+    x = solved.residuals / sigma
+    levels = [
+        _level_tangent(term, covariance, term.of(solved.loads) / sigma)
+        for term, covariance in zip(problem.terms, covariances, strict=True)
+    ]
+    exact = solved._replace(rows=_row_tangent(problem, x), levels=levels)
+    return _step(problem, sigma, covariances, exact)
+
+
+def _with_loads(
+    problem: Problem, y: Array, covariances: list[Array], solution: Solution, loads: Effects
+) -> Solution:
+    effects = blocks.scale(problem.by_factor(covariances), loads)
+    residuals = y - problem.layout.predict(effects)[:, 0]
+    return solution._replace(loads=loads, effects=effects, residuals=residuals)
+
+
+def _row_tangent(problem: Problem, x: Array) -> Tangent:
+    psi = problem.bounds.psi
+    return Tangent(x, psi.weight(x), jax.jvp(psi, (x,), (jnp.ones_like(x),))[1])
+
+
+def _level_tangent(term: Term, covariance: Array, loads: Array) -> Tangent:
+    squared = squared_lengths(covariance, loads)
+    weight, change = jax.jvp(term.bounds.weight, (squared,), (2 * squared,))
+    return Tangent(loads, weight, weight + change)
+
+
+def _temper(tangent: Tangent, agreement: Array) -> Tangent:
+    """Move the slope from Newton's towards the weight, as the predicted force was less right."""
+    weight = tangent.weight
+    # Where a force falls off, the curvature is negative and Newton's step would run away.
+    slope = jnp.maximum(jnp.abs(tangent.slope), _LEAST_CURVATURE * weight)
+    return tangent._replace(slope=weight + jnp.clip(agreement, 0.0, 1.0) * (slope - weight))
+
+
+def _row_force(rows: Tangent, x: Array) -> Array:
+    return rows.weight * rows.anchor + rows.slope * (x - rows.anchor)
+
+
+def _level_curvature(covariance: Array, level: Tangent) -> Array:
+    squared = jnp.maximum(squared_lengths(covariance, level.anchor), 1e-100)
+    along = level.anchor * matmul(covariance, level.anchor).mT / squared
+    return level.weight * jnp.eye(len(covariance)) + (level.slope - level.weight) * along
+
+
+def _level_force(level: Tangent, curvature: Array, loads: Array) -> Array:
+    return level.weight * level.anchor + matmul(curvature, loads - level.anchor)
+
+
+def _step(problem: Problem, sigma: Array, covariances: list[Array], last: Solution) -> Solution:
+    layout, terms = problem.layout, problem.terms
+    curvatures = list(map(_level_curvature, covariances, last.levels))
+    system = blocks.factorise(
+        layout,
+        blocks.cross_products(layout, last.rows.slope),
+        problem.by_factor(covariances),
+        problem.by_factor(
+            [stiffness(problem, t) * c for t, c in zip(terms, curvatures, strict=True)]
+        ),
+    )
+    pull = layout.gather(_row_force(last.rows, last.residuals / sigma)[:, None])
+    imbalance = [
+        term.of(pull)
+        - stiffness(problem, term) * _level_force(level, curvature, term.of(last.loads) / sigma)
+        for term, level, curvature in zip(terms, last.levels, curvatures, strict=True)
+    ]
+    change = blocks.solve(layout, system, problem.effects(imbalance, pull[-1]))
+    loads = [load + sigma * step for load, step in zip(last.loads, change, strict=True)]
+    change = blocks.scale(system.covariances, change)
+    effects = [effect + sigma * step for effect, step in zip(last.effects, change, strict=True)]
+    shift = layout.predict(change)[:, 0]
+    residuals = last.residuals - sigma * shift
+
+    rows = _row_tangent(problem, residuals / sigma)
+    predicted, force = _row_force(last.rows, rows.anchor), rows.weight * rows.anchor
+    error = jnp.max(jnp.abs(predicted - force) + _SOLVE_ERROR * jnp.abs(shift))
+    rows = _temper(rows, predicted / jnp.where(force == 0, 1.0, force))
+    levels = []
+    for term, covariance, old, curvature in zip(
+        terms, covariances, last.levels, curvatures, strict=True
+    ):
+        level = _level_tangent(term, covariance, term.of(loads) / sigma)
+        predicted, force = _level_force(old, curvature, level.anchor), level.weight * level.anchor
+        gap = squared_lengths(covariance + jnp.eye(term.size), predicted - force)
+        error = jnp.maximum(error, jnp.sqrt(jnp.max(gap)))
+        effect = matmul(covariance, force).mT
+        agreement = matmul(effect, predicted) / jnp.maximum(matmul(effect, force), 1e-100)
+        levels.append(_temper(level, agreement))
+    return Solution(loads, effects, residuals, rows, levels, error)

@@ -1,0 +1,154 @@
+"""A formula and a table, as checked matrices in the user's own rows, units and names."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrob.tables.columns import Table, column_names, read_weighted, require_column
+from jaxrob.tables.formula import MixedFormula, parse_formula
+from jaxrob.tables.groups import Grouping
+from jaxrob.tables.matrices import ModelMatrix, model_matrix, model_vector, required_columns
+
+
+@dataclass(frozen=True)
+class FrameTerm:
+    """One covariance block: some columns of a model matrix, for each level of a grouping."""
+
+    grouping: Grouping
+    matrix: ModelMatrix
+    span: slice
+
+    @property
+    def names(self) -> list[str]:
+        """The names of its effects."""
+        return self.matrix.names[self.span]
+
+    @property
+    def values(self) -> NDArray:
+        """Its columns."""
+        return self.matrix.values[:, self.span]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What a formula makes of a table."""
+
+    formula: str
+    parts: MixedFormula
+    table: Table
+    response: NDArray
+    offset: NDArray
+    weights: NDArray
+    fixed: ModelMatrix
+    terms: list[FrameTerm]
+
+    @property
+    def groupings(self) -> dict[str, Grouping]:
+        """The grouping factors by name, in the formula's order."""
+        return {term.grouping.name: term.grouping for term in self.terms}
+
+    def effects(self, group: str) -> list[str]:
+        """The names of a grouping factor's effects."""
+        return [name for term in self.terms if term.grouping.name == group for name in term.names]
+
+
+def read_frame(formula: str, data: Any, weights: Any) -> Frame:
+    """Evaluate ``formula`` on ``data``."""
+    parts = parse_formula(formula)
+    if not parts.random:
+        raise ValueError(
+            f"The formula {formula!r} has no random term. Add one, like + (1 | group)."
+        )
+    available = column_names(data)
+    names = required_columns(parts.response, available) + predictors(parts, available)
+    table, precisions = read_weighted(data, names, weights)
+    if not precisions.all():
+        raise ValueError(
+            f"The weight of row {table.index[np.argmin(precisions)]} is zero. Weights are precisions "
+            "here, so drop such rows from the data."
+        )
+
+    matrices = {
+        terms: model_matrix(terms, table)
+        for terms in dict.fromkeys([parts.fixed, *(term.effects for term in parts.random)])
+    }
+    if not matrices[parts.fixed].names:
+        raise ValueError(f"The formula {formula!r} has no fixed effect. Keep the intercept.")
+    if "sigma" in matrices[parts.fixed].names:
+        raise ValueError("The covariate 'sigma' has the name of the residual scale. Rename it.")
+    groupings: dict[frozenset[str], Grouping] = {}
+    terms = []
+    for term in parts.random:
+        key, matrix = frozenset(term.groups), matrices[term.effects]
+        if key not in groupings:
+            groupings[key] = Grouping.of(table, term.groups)
+        size = len(matrix.names)
+        if not size:
+            raise ValueError(
+                f"({term.effects} | {term.name}) has no effect. Write (1 | {term.name})."
+            )
+        spans = [slice(0, size)] if term.correlated else [slice(j, j + 1) for j in range(size)]
+        terms += [FrameTerm(groupings[key], matrix, span) for span in spans]
+
+    frame = Frame(
+        formula,
+        parts,
+        table,
+        model_vector(parts.response, table),
+        offset_of(parts, table),
+        precisions,
+        matrices[parts.fixed],
+        terms,
+    )
+    _check_response(frame)
+    _check_groupings(frame)
+    return frame
+
+
+def predictors(parts: MixedFormula, available: list[str], *, random: bool = True) -> list[str]:
+    """The columns that the right side reads."""
+    terms = parts.random if random else ()
+    groups = [name for term in terms for name in term.groups]
+    for name in groups:
+        require_column(name, available, "The formula")
+    expressions = [parts.fixed, *parts.offsets, *(term.effects for term in terms)]
+    return [name for part in expressions for name in required_columns(part, available)] + groups
+
+
+def offset_of(parts: MixedFormula, table: Table) -> NDArray:
+    """The sum of a formula's offsets."""
+    return sum((model_vector(offset, table) for offset in parts.offsets), np.zeros(len(table)))
+
+
+def _check_response(frame: Frame) -> None:
+    name, y = frame.parts.response, frame.response
+    if np.ptp(y - frame.offset) == 0:
+        raise ValueError(f"The response {name!r} is constant, so it has no variance to split.")
+    if ((y == y.min()) | (y == y.max())).all() and len(y) > 2 and not frame.offset.any():
+        raise ValueError(
+            f"The response {name!r} takes only two values, and a linear mixed model does not suit "
+            "it. Fit a model for binary data with jaxrob.fit_composite, or a logistic mixed model."
+        )
+
+
+def _check_groupings(frame: Frame) -> None:
+    rows = len(frame.table)
+    for name, grouping in frame.groupings.items():
+        effects = frame.effects(name)
+        if grouping.count < 2:
+            raise ValueError(
+                f"{name!r} has one level, so its variance cannot be estimated. Drop its term."
+            )
+        if grouping.count == rows:
+            raise ValueError(
+                f"{name!r} has one row for each level, so its variance cannot be told from the "
+                "residual's. Drop its term, or group by a coarser column."
+            )
+        if len(set(effects)) < len(effects):
+            twice = max(effects, key=effects.count)
+            raise ValueError(
+                f"The effect {twice!r} is in two terms for {name!r}. Keep it in one; (0 + x | "
+                f"{name}) leaves out the intercept."
+            )

@@ -1,0 +1,59 @@
+"""What a fitting method supplies to the scale equations, and the plainest one: REML."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+from jax import Array
+
+from jaxrob.mixed import blocks
+from jaxrob.mixed.blocks import Blocks, Factorisation, Inverse
+from jaxrob.mixed.problem import Problem, Spectrum
+from jaxrob.mixed.scales import Reference, level_information
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A method's terms at one value of the covariances."""
+
+    reference: Reference
+    inverse: Inverse
+    biases: list[Array] | None = None  # the excess that the model expects of F_σ, then of each F_θ
+
+
+@dataclass(frozen=True)
+class Method:
+    """Each residual and effect is compared with its classical variance, unless a method says more."""
+
+    is_classical: ClassVar[bool] = False
+    # Whether a variance of zero attracts the iteration even where there is a better root.
+    zero_attracts: ClassVar[bool] = False
+
+    def evaluate(self, problem: Problem, products: Blocks, spectra: list[Spectrum]) -> Evaluation:
+        """The method's terms at these covariances."""
+        return classical(problem, products, spectra)[1]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Reml(Method):
+    """With no bounds, the equations are those of restricted maximum likelihood."""
+
+    is_classical: ClassVar[bool] = True
+
+
+def classical(
+    problem: Problem,
+    products: Blocks,
+    spectra: list[Spectrum],
+    covariances: list[Array] | None = None,
+) -> tuple[Factorisation, Evaluation]:
+    """The classical system, with τ² = 1 − h and Tₖ = Qₖ."""
+    covariances = covariances or [spectrum.covariance for spectrum in spectra]
+    factors = blocks.factorise(problem.layout, products, problem.by_factor(covariances))
+    inverse = blocks.selected_inverse(problem.layout, factors)
+    levels = [
+        level_information(term, spectrum, inverse.information)
+        for term, spectrum in zip(problem.terms, spectra, strict=True)
+    ]
+    return factors, Evaluation(Reference(1 - inverse.leverage, levels), inverse)

@@ -1,0 +1,237 @@
+"""The result of a mixed model fit."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from jaxrob.inference.checks import FitError, fitted_rows, require_probability
+from jaxrob.inference.hypotheses import TestResult
+from jaxrob.inference.parameters import read_init
+from jaxrob.mixed import kernel, prediction, resampling, summary
+from jaxrob.mixed.estimate import MixedEstimate, Names
+from jaxrob.mixed.frame import Frame
+from jaxrob.mixed.kernel import Details, Model, Parameters
+from jaxrob.mixed.resampling import MixedBatch, MixedBootstrap
+from jaxrob.mixed.satterthwaite import Uncertainty, uncertainty
+from jaxrob.numerics.precision import require_float64
+from jaxrob.report.summary import Summary, interval_table
+
+NOT_CONVERGED = (
+    "The fit did not converge: the scoring equations do not hold, so its numbers are not estimates. "
+    "Try a simpler random part, or another method."
+)
+
+
+class MixedFit:
+    """A fitted linear mixed model. Results for rows keep the labels and order of the user's."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        model: Model,
+        y: NDArray,
+        fitted: Parameters,
+        details: Details,
+        method: str,
+        settings: str,
+    ) -> None:
+        self._frame, self._model, self._y = frame, model, y
+        self._fitted, self._details, self._settings = fitted, details, settings
+        self.method = method
+        self.converged = bool(fitted.converged)
+        self.sigma = float(fitted.sigma)
+        self.nobs = len(frame.table)
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients."""
+        return pd.Series(self._fitted.beta, self._frame.fixed.names, copy=True)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Their standard errors."""
+        return pd.Series(self._fitted.errors, self._frame.fixed.names)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Their covariance."""
+        return pd.DataFrame(np.array(self._fitted.cov_beta), *[self._frame.fixed.names] * 2)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """The coefficients over their standard errors."""
+        return self.params / self.bse
+
+    @property
+    def df(self) -> pd.Series:
+        """Satterthwaite's degrees of freedom for each coefficient."""
+        return pd.Series(self._uncertainty.df(np.eye(len(self.params))), self.params.index)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values for each coefficient being zero."""
+        from scipy.special import stdtr
+
+        return 2 * stdtr(self.df, -self.tvalues.abs())
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """t intervals of level 1 − ``alpha``."""
+        from scipy.special import stdtrit
+
+        margin = self.bse * stdtrit(self.df, 1 - require_probability("alpha", alpha) / 2)
+        return interval_table(self.params - margin, self.params + margin, self.params.index)
+
+    def test(self, null: Mapping[str, float]) -> TestResult:
+        """The F test that some coefficients have the values in ``null``. Its df is the denominator's."""
+        self._require_convergence()
+        return TestResult(
+            *map(float, MixedEstimate(self._model, self._y, self._fitted, self._names).test(null))
+        )
+
+    @property
+    def cov_re(self) -> dict[str, pd.DataFrame]:
+        """The covariance of the random effects, by grouping factor."""
+        covariances = self._names.by_group(self._fitted.covariances)
+        return {
+            name: pd.DataFrame(np.array(c), *[self._frame.effects(name)] * 2)
+            for name, c in covariances.items()
+        }
+
+    @property
+    def singular(self) -> dict[str, bool]:
+        """For each grouping factor, whether a variance is zero or the covariance is singular."""
+        spectra = self._fitted.spectra
+        return {
+            name: any(spectra[t].logs[0] == 0 for t in terms) for name, terms in self._names.groups
+        }
+
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """The predicted effects of each level, by grouping factor."""
+        return self._by_level(self._details.effects)
+
+    @property
+    def group_weights(self) -> dict[str, pd.DataFrame]:
+        """Each level's robustness weight, by grouping factor. Correlated effects share theirs."""
+        pairs = zip(self._details.level_weights, self._details.effects, strict=True)
+        return self._by_level([np.broadcast_to(w[:, None], effects.shape) for w, effects in pairs])
+
+    @property
+    def resid(self) -> pd.Series:
+        """The response less the fitted values."""
+        return self._by_row(self._details.residuals)
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The fitted values, with the offset and the random effects."""
+        return self.predict()
+
+    @property
+    def observation_weights(self) -> pd.Series:
+        """Each row's robustness weight, from 1 down towards 0."""
+        return self._by_row(self._details.row_weights)
+
+    def predict(
+        self, data: Any = None, *, random: bool = True, new_levels: bool = False
+    ) -> pd.Series:
+        """The mean response for each row of ``data``, by default the fitted table.
+
+        ``random=False`` leaves out the random effects. With ``new_levels=True`` a level that the
+        fit never saw gets the population value. A row that misses a value gets NaN.
+        """
+        rows = prediction.read_rows(self._frame, data, random=random, new_levels=new_levels)
+        return rows.labelled(
+            rows.mean(self._fitted.beta, self._in_formula_order(self._details.effects))
+        )
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The coefficients, the variance components, and what was down-weighted."""
+        facts = {
+            "Formula": self._frame.formula,
+            "Method": self.method + self._settings,
+            "Rows": self._frame.table.describe_rows(),
+            "Groups": ", ".join(
+                f"{name} ({g.count:,})" for name, g in self._frame.groupings.items()
+            ),
+        }
+        title = "Linear mixed model" if self.method == "REML" else "Robust linear mixed model"
+        if not self.converged:
+            return Summary(title, facts | {"Converged": "NO"}, {}, [NOT_CONVERGED])
+        return Summary(title, facts, *summary.tables_and_notes(self, alpha))
+
+    def estimator(self, y: Any = None) -> MixedEstimate:
+        """Fit the response ``y``, as a pure function that works under ``jit``, ``vmap`` and ``grad``."""
+        require_float64()
+        y = self._y if y is None else self._responses(y, batched=False)
+        return MixedEstimate(self._model, y, kernel.fit(self._model, y)[0], self._names)
+
+    def simulate(
+        self, count: int, *, seed: int = 0, params: Mapping[str, Any] | None = None
+    ) -> NDArray:
+        """Draw ``count`` responses, with new random effects, as the rows of an array.
+
+        ``params`` replaces some estimates: coefficients by name, "sigma", and a covariance by the
+        name of its grouping factor.
+        """
+        self._require_convergence()
+        truth = {**self.params, "sigma": self.sigma, **self.cov_re}
+        return resampling.simulate(self._frame, truth, params, count, seed)
+
+    def refit(self, y: Any) -> MixedBatch:
+        """Fit each row of ``y`` as a response."""
+        require_float64()
+        return resampling.refit(
+            self._model, self._names, np.asarray(self._responses(y, batched=True))
+        )
+
+    def bootstrap(self, count: int, *, seed: int = 0) -> MixedBootstrap:
+        """Refit to ``count`` responses from `simulate`."""
+        return MixedBootstrap(**vars(self.refit(self.simulate(count, seed=seed))))
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    @functools.cached_property
+    def _uncertainty(self) -> Uncertainty:
+        self._require_convergence()
+        return jax.device_get(uncertainty(self._model, self._y, self._fitted))
+
+    @functools.cached_property
+    def _names(self) -> Names:
+        order, terms = self._model.coordinates.term_order, self._frame.terms
+        groups = tuple(
+            (name, tuple(k for k, i in enumerate(order) if terms[i].grouping.name == name))
+            for name in self._frame.groupings
+        )
+        return Names(read_init(dict.fromkeys(self._frame.fixed.names, 0.0))[0], groups)
+
+    def _require_convergence(self) -> None:
+        if not self.converged:
+            raise FitError(NOT_CONVERGED)
+
+    def _responses(self, y: Any, *, batched: bool) -> Any:
+        y = fitted_rows(y, self._frame.table.kept, (self.nobs,), "y", batched=batched)
+        return self._model.coordinates.padded(y)
+
+    def _in_formula_order(self, values: list[Any]) -> list[Any]:
+        return [values[k] for k in np.argsort(self._model.coordinates.term_order)]
+
+    def _by_row(self, values: Any) -> pd.Series:
+        placed = np.empty(len(values))
+        placed[self._model.coordinates.order] = values
+        return pd.Series(placed[: self.nobs], self._frame.table.index)
+
+    def _by_level(self, values: list[Any]) -> dict[str, pd.DataFrame]:
+        tables = {}
+        for name, terms in self._names.groups:
+            labels = self._frame.groupings[name].labels
+            columns = np.hstack([values[t][: len(labels)] for t in terms])
+            tables[name] = pd.DataFrame(columns, labels, self._frame.effects(name))
+        return tables

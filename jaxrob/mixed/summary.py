@@ -1,0 +1,84 @@
+"""The tables of a mixed model's summary."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jaxrob.report.summary import interval_columns
+
+if TYPE_CHECKING:
+    from jaxrob.mixed.result import MixedFit
+
+_DOWN_WEIGHTED = 0.8
+_LISTED = 5
+
+
+def tables_and_notes(fit: "MixedFit", alpha: float) -> tuple[dict[str, pd.DataFrame], list[str]]:
+    """The body of the summary of a fit that converged."""
+    columns = {
+        "estimate": fit.params,
+        "std err": fit.bse,
+        "df": fit.df,
+        "t": fit.tvalues,
+        "p": fit.pvalues,
+    }
+    tables = {
+        "Fixed effects": pd.DataFrame(columns | interval_columns(fit.conf_int(alpha), alpha)),
+        "Variance components": _components(fit),
+    }
+    if fit.method != "REML":
+        tables["Robustness weights"] = _weights(fit)
+    notes = [
+        f"Singular fit: {name!r} has "
+        + (
+            "a variance of zero."
+            if (np.diag(fit.cov_re[name]) == 0).any()
+            else "a correlation of ±1 among its effects, or their combinations."
+        )
+        + " That is a valid estimate, on the boundary."
+        for name, singular in fit.singular.items()
+        if singular
+    ]
+    return tables, notes
+
+
+def _components(fit: "MixedFit") -> pd.DataFrame:
+    rows = {}
+    for name, table in fit.cov_re.items():
+        covariance = table.to_numpy()
+        deviations = np.sqrt(np.diag(covariance))
+        for i, effect in enumerate(table.index):
+            # Effects that are uncorrelated by the formula, or have no variance, show none.
+            correlations = [
+                f"{covariance[i, j] / (deviations[i] * deviations[j]):5.2f}"
+                if covariance[i, j]
+                else "    ."
+                for j in range(i)
+            ]
+            rows[name, effect] = (
+                covariance[i, i],
+                deviations[i],
+                " ".join(correlations) if covariance[i, :i].any() else "",
+            )
+    rows["Residual", ""] = (fit.sigma**2, fit.sigma, "")
+    table = pd.DataFrame(
+        rows.values(), pd.MultiIndex.from_tuples(rows), ["variance", "std dev", "corr"]
+    )
+    width = table["corr"].str.len().max()
+    return (
+        table.assign(corr=table["corr"].str.ljust(width)) if width else table.drop(columns="corr")
+    )
+
+
+def _weights(fit: "MixedFit") -> pd.DataFrame:
+    sources = [("Rows", fit.observation_weights)]
+    sources += [(name, table.min(axis=1)) for name, table in fit.group_weights.items()]
+    rows = []
+    for _, weights in sources:
+        low = weights[weights < _DOWN_WEIGHTED]
+        lowest = ", ".join(
+            f"{label} ({weight:.2f})" for label, weight in low.nsmallest(_LISTED).items()
+        )
+        rows.append((f"{len(low):,} of {len(weights):,}", lowest or "none"))
+    return pd.DataFrame(rows, [name for name, _ in sources], [f"below {_DOWN_WEIGHTED}", "lowest"])

@@ -1,0 +1,1 @@
+"""Solvers, quadrature and small matrices. Knows no statistics."""

@@ -1,0 +1,108 @@
+"""Stacks of small matrices, as array arithmetic where a library call would cost more."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_LARGEST_UNROLLED = 4
+
+
+def stored(values: Array) -> Array:
+    """``values``, computed once and kept.
+
+    XLA otherwise repeats cheap arithmetic inside everything that reads its result, even for each row
+    of a gather. It never repeats a division, and the barrier hides that this one is by 1.
+    """
+    return values / jax.lax.optimization_barrier(1.0)
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """``left @ right``, written out when the inner axis is short so that XLA can fuse it."""
+    shared = left.shape[-1]
+    if not 0 < shared <= _LARGEST_UNROLLED:
+        return left @ right
+    terms = [
+        jax.lax.slice_in_dim(left, j, j + 1, axis=-1)
+        * jax.lax.slice_in_dim(right, j, j + 1, axis=-2)
+        for j in range(shared)
+    ]
+    return sum(terms[1:], terms[0])
+
+
+def inner(left: Array, right: Array) -> Array:
+    """``leftᵀ @ right`` for tall matrices. A few products with vectors beat one thin product."""
+    if left.shape[1] > _LARGEST_UNROLLED:
+        return left.T @ right
+    return jnp.stack([column @ right for column in left.T])
+
+
+def congruence(basis: Array, matrix: Array) -> Array:
+    """``basisᵀ · matrix · basis``."""
+    return matmul(basis.mT, matmul(matrix, basis))
+
+
+def outer(left: Array, right: Array) -> Array:
+    """The outer product over the last axis."""
+    return left[..., :, None] * right[..., None, :]
+
+
+def diagonal(matrix: Array) -> Array:
+    """The diagonal of each matrix."""
+    return jnp.stack([matrix[..., j, j] for j in range(matrix.shape[-1])], axis=-1)
+
+
+def inverse(matrix: Array) -> Array:
+    """The inverse of each matrix, which need not be symmetric."""
+    size = matrix.shape[-1]
+    if size == 1:
+        return 1 / matrix
+    if size == 2:
+        a, b, c, d = (matrix[..., i : i + 1, j : j + 1] for i in (0, 1) for j in (0, 1))
+        adjugate = jnp.where(jnp.eye(2, dtype=bool), jnp.flip(matrix, (-2, -1)), -matrix)
+        return adjugate / (a * d - b * c)
+    return jnp.linalg.inv(matrix)
+
+
+def block_diagonal(blocks: Sequence[Any]) -> Any:
+    """Square blocks along the diagonal of the last two axes."""
+    xp = blocks[0].__array_namespace__()
+    total, before, rows = sum(block.shape[-1] for block in blocks), 0, []
+    for block in blocks:
+        size = block.shape[-1]
+        rows.append(xp.pad(block, [(0, 0)] * (block.ndim - 1) + [(before, total - before - size)]))
+        before += size
+    return xp.concatenate(rows, axis=-2)
+
+
+@jax.custom_jvp
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """Ascending eigenvalues and eigenvectors, with a derivative that stays finite at ties."""
+    size = matrix.shape[-1]
+    if size == 1:
+        return matrix[..., 0], jnp.ones_like(matrix)
+    if size == 2:
+        a, b, d = matrix[..., 0, 0], matrix[..., 1, 0], matrix[..., 1, 1]
+        middle, half_gap = (a + d) / 2, (d - a) / 2
+        radius = jnp.hypot(half_gap, b)
+        # The eigenvector of the larger value, in the form that does not cancel.
+        long = jnp.where(radius == 0, 1.0, radius + jnp.abs(half_gap))
+        x, y = jnp.where(half_gap >= 0, b, long), jnp.where(half_gap >= 0, long, b)
+        vectors = jnp.stack([y, x, -x, y], axis=-1) / jnp.hypot(x, y)[..., None]
+        return jnp.stack([middle - radius, middle + radius], axis=-1), vectors.reshape(matrix.shape)
+    vectors, values = jax.lax.linalg.eigh(matrix, symmetrize_input=False)
+    return values, vectors
+
+
+@eigh.defjvp
+def _eigh_jvp(
+    primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    values, vectors = eigh(*primals)
+    turned = congruence(vectors, tangents[0])
+    gaps = values[..., None, :] - values[..., :, None]
+    tied = jnp.abs(gaps) <= 1e-12 * jnp.abs(values[..., None])
+    rotation = turned * jnp.where(tied, 0.0, 1 / jnp.where(tied, 1.0, gaps))
+    return (values, vectors), (diagonal(turned), matmul(vectors, rotation))

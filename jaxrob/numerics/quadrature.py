@@ -1,0 +1,52 @@
+"""Nodes and masses for expectations under standard distributions."""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@functools.cache
+def chi_square_rule(df: int) -> tuple[NDArray, NDArray]:
+    """A rule for χ²_df, fine enough for functions with corners: midpoints in the square root."""
+    length = (np.arange(20_000) + 0.5) * (np.sqrt(df) + 9) / 20_000
+    log_density = (df - 1) * np.log(length) - length**2 / 2
+    density = np.exp(log_density - log_density.max())
+    return length**2, density / density.sum()
+
+
+@functools.cache
+def normal_rule(count: int, limit: float) -> tuple[NDArray, NDArray]:
+    """The trapezoid rule for a standard normal on ±limit. It beats Gauss's on corners and peaks."""
+    nodes = np.linspace(-limit, limit, count)
+    density = np.exp(-(nodes**2) / 2)
+    return nodes, density / density.sum()
+
+
+@functools.cache
+def exponential_rule() -> tuple[NDArray, NDArray]:
+    """A double-exponential rule for the standard exponential distribution."""
+    steps = np.linspace(-3.2, 3.6, 40)
+    nodes = np.exp(steps - np.exp(-steps))
+    density = nodes * (1 + np.exp(-steps)) * np.exp(-nodes)
+    return nodes, density / density.sum()
+
+
+def sobol(dimension: int, count: int) -> NDArray:
+    """The same scrambled Sobol points in the unit cube every time, one coordinate to a row."""
+    from scipy.stats import qmc
+
+    return qmc.Sobol(dimension, seed=0).random(count).T
+
+
+def normal_points(dimension: int, count: int) -> tuple[NDArray, NDArray]:
+    """Points with exact second moments, for even functions of a standard normal vector."""
+    from scipy.special import ndtri
+
+    uniform, widening = sobol(dimension, count), 1.2  # more points in the tails, with less mass
+    uniform[0] = (1 + uniform[0]) / 2
+    points = widening * ndtri(uniform)
+    mass = np.exp(-np.sum(points**2, axis=0) * (1 - widening**-2) / 2)
+    mass /= mass.sum()
+    values, vectors = np.linalg.eigh((points * mass) @ points.T)
+    return (vectors / np.sqrt(values)) @ vectors.T @ points, mass

@@ -1,0 +1,87 @@
+"""Users' functions as data, so that compiled programs are shared but never stale.
+
+A function is traced each time that it is handed over. The trace is the key of the compiled program,
+and the numbers that the function read from outside become that program's arguments.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.extend import core
+
+
+@dataclass(frozen=True)
+class _Program:
+    fingerprint: tuple[Any, ...]
+    output: Any  # the tree structure of the result
+    jaxpr: Any = field(compare=False)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Traced:
+    """A function of arguments with fixed shapes. It is a pytree, whose leaves are its constants."""
+
+    arrays: list[Array]
+    numbers: Any
+    program: _Program = field(metadata={"static": True})
+
+    def __call__(self, *arguments: Any) -> Any:
+        inputs = [*self.arrays, *self.numbers, *jax.tree.leaves(arguments)]
+        results = jax.core.eval_jaxpr(self.program.jaxpr, [], *inputs)
+        return jax.tree.unflatten(self.program.output, results)
+
+
+def trace(function: Callable[..., Any], *examples: Any) -> tuple[Traced, Any]:
+    """``function`` as it behaves now on arguments shaped like ``examples``, and its result's shape."""
+    # JAX remembers traces by the function's identity, so give it a new one.
+    closed, shape = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*examples)
+    jaxpr, numbers, slots = closed.jaxpr, [], []
+
+    def lift(value: Any) -> Any:
+        if (
+            not isinstance(value, core.Literal)
+            or value.aval.shape
+            or value.aval.dtype != np.float64
+        ):
+            return value
+        numbers.append(float(value.val))
+        slots.append(core.Var(value.aval))
+        return slots[-1]
+
+    # XLA turns a power with a known exponent into much cheaper arithmetic.
+    equations = [
+        e if e.primitive.name == "pow" else e.replace(invars=list(map(lift, e.invars)))
+        for e in jaxpr.eqns
+    ]
+    inputs = [*jaxpr.constvars, *slots, *jaxpr.invars]
+    lifted = core.Jaxpr(
+        [], inputs, jaxpr.outvars, equations, jaxpr.effects, jaxpr.debug_info.with_unknown_names()
+    )
+    fingerprint = (str(lifted), *(np.asarray(value).tobytes() for value in _embedded(lifted)))
+    # A copy, as the user may change an array in place later.
+    arrays = [
+        np.array(c) if isinstance(c, np.ndarray) else jax.numpy.asarray(c) for c in closed.consts
+    ]
+    return Traced(
+        arrays, np.array(numbers), _Program(fingerprint, jax.tree.structure(shape), lifted)
+    ), shape
+
+
+def _embedded(jaxpr: Any) -> Iterator[Any]:
+    """The constants that stay inside a program, which its text shows only in part."""
+    for value in getattr(jaxpr, "consts", ()):
+        yield (
+            jax.random.key_data(value)
+            if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+            else value
+        )
+    for equation in jaxpr.eqns:
+        yield from (value.val for value in equation.invars if isinstance(value, core.Literal))
+        for inner in jax.tree.leaves(equation.params):
+            if hasattr(inner, "eqns"):
+                yield from _embedded(inner)

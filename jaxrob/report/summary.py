@@ -1,0 +1,75 @@
+"""Summaries that print as text, and show as HTML in a notebook."""
+
+import html
+import textwrap
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+_WIDTH = 88
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A title, a few facts, some tables and notes."""
+
+    title: str
+    facts: dict[str, str]
+    tables: dict[str, pd.DataFrame]
+    notes: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        width = max(map(len, self.facts)) + 1
+        facts = [f"{name + ':':<{width}} {value}" for name, value in self.facts.items()]
+        parts = ["\n".join([self.title, "=" * len(self.title), *facts])]
+        for name, table in self.tables.items():
+            lines = _formatted(table).to_string(index_names=False).splitlines()
+            parts.append("\n".join([name, *(f"  {line}".rstrip() for line in lines)]))
+        return "\n\n".join(parts + [textwrap.fill(note, _WIDTH) for note in self.notes])
+
+    def _repr_html_(self) -> str:
+        facts = pd.Series(self.facts).to_frame()
+        with pd.option_context("display.max_colwidth", None):
+            parts = [f"<h3>{html.escape(self.title)}</h3>", facts.to_html(header=False)]
+            for name, table in self.tables.items():
+                parts += [
+                    f"<h4>{html.escape(name)}</h4>",
+                    _formatted(table).to_html(index_names=False),
+                ]
+        return "\n".join(parts + [f"<p>{html.escape(note)}</p>" for note in self.notes])
+
+
+def interval_table(lower: object, upper: object, index: pd.Index) -> pd.DataFrame:
+    """Intervals with statsmodels' column labels, 0 and 1."""
+    return pd.DataFrame({0: lower, 1: upper}, index=index)
+
+
+def interval_columns(intervals: pd.DataFrame, alpha: float) -> dict[str, pd.Series]:
+    """The ends of intervals under the headings that a summary gives them."""
+    return {f"{50 * alpha:g}%": intervals[0], f"{100 - 50 * alpha:g}%": intervals[1]}
+
+
+def _formatted(table: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(
+        {name: [_cell(name, value) for value in column] for name, column in table.items()},
+        index=table.index,
+    )
+
+
+def _cell(column: object, value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    if np.isnan(value):
+        return ""
+    if column == "p":
+        return "<0.0001" if value < 1e-4 else f"{value:.4f}"
+    if str(column).endswith("df"):
+        return f"{value:.1f}"
+    if column in ("t", "F") and abs(value) < 1e6:
+        return f"{value:.2f}"
+    if column == "weight":
+        return f"{value:.3f}"
+    if value == 0:
+        return "0"
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:#.5g}"

@@ -1,0 +1,1 @@
+"""Runs a pure function over many keys or data sets."""

@@ -1,0 +1,1 @@
+"""Tables and formulas into checked arrays."""

@@ -1,0 +1,175 @@
+"""Columns of a user's table, checked and without the rows that miss a value."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Column = NDArray | pd.Categorical
+
+_NUMBER = re.compile(r"\s*[-+]?[$€£]?\s*[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named columns: numbers as NumPy arrays, and anything else as categories."""
+
+    columns: dict[str, Column]
+    index: pd.Index  # the user's labels of the rows kept
+    kept: NDArray  # True for each of the user's rows that is here
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def describe_rows(self) -> str:
+        """How many rows there are, and how many were dropped."""
+        dropped = len(self.kept) - len(self)
+        return f"{len(self):,}" + (f" ({dropped:,} dropped for missing values)" if dropped else "")
+
+    def numbers(self, name: str) -> NDArray:
+        """A column that has to hold finite numbers."""
+        column = self.columns[name]
+        if isinstance(column, pd.Categorical):
+            raise ValueError(_not_numbers(name, column.categories))
+        return require_finite(column, f"Column {name!r}", self.index)
+
+    def refuse_numbers_as_text(self, name: str) -> None:
+        """Stop a numeric column that was read as text from becoming a factor."""
+        column = self.columns[name]
+        if isinstance(column, pd.Categorical) and not column.ordered:
+            numeric = [isinstance(v, str) and bool(_NUMBER.fullmatch(v)) for v in column.categories]
+            if np.mean(numeric) > 0.5:
+                problem = _not_numbers(name, column.categories)
+                raise ValueError(f"{problem} If it is a factor, write C({name}).")
+
+
+def column_names(data: Any) -> list[str]:
+    """The names of a pandas or polars table, or of a dict of arrays."""
+    return list(_raw_columns(data))
+
+
+def require_column(name: str, available: Collection[str], role: str) -> None:
+    """Raise an error that suggests a column, if ``name`` is not one."""
+    if name not in available:
+        by_lower = {str(column).lower(): column for column in available}
+        close = difflib.get_close_matches(str(name).lower(), by_lower, n=1)
+        listed = ", ".join(map(repr, list(available)[:20])) + (", …" if len(available) > 20 else "")
+        hint = f"Did you mean {by_lower[close[0]]!r}?" if close else f"Use one of {listed}."
+        raise ValueError(f"{role} needs a column {name!r}, which the data lack. {hint}")
+
+
+def require_finite(values: Any, what: str, index: pd.Index | None = None) -> NDArray:
+    """``values`` as floats, or an error that points at the first row that is not finite."""
+    values = np.asarray(values, dtype=float)
+    if not np.isfinite(values).all():
+        where = tuple(np.argwhere(~np.isfinite(values))[0])
+        row = "" if not where else f" in row {where[0] if index is None else index[where[0]]}"
+        raise ValueError(f"{what} is {values[where]}{row}. Correct that value or drop the row.")
+    return values
+
+
+def read_table(data: Any, names: Iterable[str], extra: Mapping[str, Any] | None = None) -> Table:
+    """Copy the named columns, and ``extra`` ones that were given as arrays."""
+    raw = _raw_columns(data)
+    columns = {name: _as_column(name, raw[name]) for name in names}
+    columns |= {name: _as_column(name, values) for name, values in (extra or {}).items()}
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The columns differ in length: {lengths}. Give each one value a row.")
+    length = max(lengths.values()) if lengths else max((len(raw[name]) for name in raw), default=0)
+    if length == 0:
+        raise ValueError("The data have no rows. Check the filter or the file that made them.")
+
+    missing = {n: pd.isna(c).any(axis=tuple(range(1, c.ndim))) for n, c in columns.items()}
+    kept = ~np.any([np.zeros(length, dtype=bool), *missing.values()], axis=0)
+    if not kept.any():
+        worst = max(missing, key=lambda name: missing[name].sum())
+        raise ValueError(
+            f"Every row misses a value: {worst!r} is missing in {missing[worst].sum()} of {length}. "
+            "Fill that column in, or leave it out of the model."
+        )
+    index = row_labels(data, length)
+    if not kept.all():
+        index = index[kept]
+        columns = {name: _without_unused(column[kept]) for name, column in columns.items()}
+    return Table(columns, index, kept)
+
+
+def row_labels(data: Any, length: int) -> pd.Index:
+    """The labels of all the user's rows."""
+    return data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(length)
+
+
+def read_weighted(data: Any, names: list[str], weights: Any) -> tuple[Table, NDArray]:
+    """`read_table` with weights, which are a column's name, an array, or None for all ones."""
+    if weights is None:
+        table = read_table(data, names)
+        return table, np.ones(len(table))
+    if isinstance(weights, str):
+        require_column(weights, column_names(data), "weights=")
+        name, table = weights, read_table(data, [*names, weights])
+    else:
+        name, table = "weights", read_table(data, names, {"weights=": weights})
+    values = table.numbers(weights if isinstance(weights, str) else "weights=")
+    if values.ndim != 1:
+        raise ValueError(f"The weights have shape {values.shape}. Give one for each row.")
+    if (values < 0).any() or not values.any():
+        row = np.argmin(values)
+        raise ValueError(
+            f"{name!r} is {values[row]} in row {table.index[row]}. Weights cannot be negative, or all zero."
+        )
+    return table, values
+
+
+def _raw_columns(data: Any) -> Any:
+    if isinstance(data, pd.DataFrame | Mapping):
+        return data
+    import narwhals
+
+    frame = narwhals.from_native(data, eager_only=True, pass_through=True)
+    if not isinstance(frame, narwhals.DataFrame):
+        raise ValueError(
+            f"data is a {type(data).__name__}. Give a pandas or polars table, or a dict of arrays."
+        )
+    return frame.to_dict()
+
+
+def _as_column(name: str, values: Any) -> Column:
+    if isinstance(values, pd.DataFrame):
+        raise ValueError(f"The data have several columns named {name!r}. Rename all but one.")
+    if not isinstance(values, pd.Series | pd.Categorical):
+        values = np.asarray(values)
+        if values.ndim == 0:
+            raise ValueError(f"{name!r} is a single value. Give one for each row.")
+    if values.dtype == object and pd.api.types.infer_dtype(values) in _BOXED_NUMBERS:
+        values = pd.Series(values).astype("Float64")
+    if values.dtype.kind not in "biuf":
+        return _without_unused(pd.Categorical(values))
+    if not isinstance(values.dtype, np.dtype):
+        complete = not values.isna().any() and values.dtype.kind != "f"
+        return values.to_numpy(np.int64) if complete else values.to_numpy(float, na_value=np.nan)
+    return np.array(values, dtype=float if values.dtype.kind == "f" else np.int64)
+
+
+_BOXED_NUMBERS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
+
+
+def _without_unused(column: Column) -> Column:
+    if isinstance(column, pd.Categorical):
+        used = np.bincount(column.codes + 1, minlength=len(column.categories) + 1)[1:]
+        return column if used.all() else column.remove_unused_categories()
+    return column
+
+
+def _not_numbers(name: str, values: pd.Index) -> str:
+    unreadable = values[pd.isna(pd.to_numeric(values.astype(str), errors="coerce"))]
+    example = (unreadable if len(unreadable) else values)[0]
+    return (
+        f"Column {name!r} holds text or categories, such as {example!r}, where numbers are needed. "
+        "Convert it, for example with pandas.to_numeric."
+    )

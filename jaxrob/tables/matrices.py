@@ -1,0 +1,165 @@
+"""Model matrices from the parts of a formula, through formulaic."""
+
+import ast
+import functools
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from jaxrob.tables.columns import Table, require_column, require_finite
+
+INTERCEPT = "Intercept"
+
+
+@dataclass(frozen=True)
+class ModelMatrix:
+    """Named columns, and the recipe that builds the same ones from a new table."""
+
+    values: NDArray
+    names: list[str]
+    spec: Any  # formulaic's ModelSpec, or None for an intercept alone
+
+    def rebuild(self, table: Table) -> NDArray:
+        """The same columns for other rows."""
+        if self.spec is None:
+            return np.ones((len(table), 1))
+        frame = pd.DataFrame(table.columns, index=pd.RangeIndex(len(table)))
+        for expression, (_, state) in self.spec.encoder_state.items():
+            if "categories" in state:
+                _refuse_new_levels(expression, state["categories"], frame)
+            elif expression in table.columns:
+                table.numbers(expression)
+        return _checked(_evaluate(self.spec, frame), table).values
+
+
+def required_columns(terms: str, available: Collection[str]) -> list[str]:
+    """The columns that ``terms`` reads. formulaic's own list misses those inside ``scale(x)``."""
+    from formulaic.transforms import TRANSFORMS
+
+    names = []
+    for factor in _factors(terms):
+        if factor.eval_method.value == "lookup":
+            names.append(factor.expr)
+        elif factor.eval_method.value == "python":
+            read = _names_in(factor.expr, available)
+            names += [name for name in read if name in available or name not in TRANSFORMS]
+    for name in names:
+        require_column(name, available, "The formula")
+    return list(dict.fromkeys(names))
+
+
+def model_matrix(terms: str, table: Table) -> ModelMatrix:
+    """The matrix for the right side of a formula."""
+    if terms == "1":
+        return ModelMatrix(np.ones((len(table), 1)), [INTERCEPT], None)
+    for factor in _factors(terms):
+        if factor.expr in table.columns:
+            table.refuse_numbers_as_text(factor.expr)
+    columns = {name: table.columns[name] for name in required_columns(terms, table.columns)}
+    frame = pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False)
+    return _checked(_evaluate(_formula(terms), frame), table)
+
+
+def model_vector(expression: str, table: Table) -> NDArray:
+    """The values of a response or an offset."""
+    if (name := expression.strip("`")) in table.columns:
+        return table.numbers(name)
+    matrix = model_matrix(f"0 + {expression}", table)
+    if len(matrix.names) != 1:
+        raise ValueError(
+            f"{expression!r} gives {len(matrix.names)} columns where one numeric column is needed. "
+            "Put arithmetic inside I(), like I(a + b)."
+        )
+    return matrix.values[:, 0]
+
+
+def orthonormalise(values: NDArray, names: list[str], what: str) -> tuple[NDArray, NDArray]:
+    """Orthonormal columns ``values @ transform``, and that upper-triangular transform."""
+    if len(values) < len(names):
+        raise ValueError(
+            f"{what} have {len(names)} columns but {len(values)} rows. Use fewer terms."
+        )
+    triangle = np.linalg.qr(values, mode="r")
+    lengths = np.linalg.norm(triangle, axis=0)
+    for j in np.flatnonzero(np.abs(np.diag(triangle)) <= 1e-10 * lengths):
+        shares = np.abs(np.linalg.solve(triangle[:j, :j], triangle[:j, j])) * lengths[:j]
+        others = [repr(names[i]) for i in np.flatnonzero(shares > 1e-6 * lengths[j])]
+        cause = f"is a linear combination of {', '.join(others)}" if others else "is always zero"
+        raise ValueError(f"{what} are collinear: {names[j]!r} {cause}. Drop it from the formula.")
+    transform = np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
+    return values @ transform, transform
+
+
+@functools.lru_cache(maxsize=256)
+def _formula(terms: str) -> Any:
+    import formulaic
+
+    try:
+        return formulaic.Formula(terms)
+    except (formulaic.errors.FormulaicError, SyntaxError) as error:
+        raise ValueError(
+            f"The formula cannot be read at {terms.removeprefix('1 + ')!r}: "
+            f"{str(error).splitlines()[0]} Join terms with '+', ':' or '*', and put backticks "
+            "around a name that has spaces or is a Python keyword."
+        ) from None
+
+
+def _factors(terms: str) -> list[Any]:
+    return [factor for term in _formula(terms) for factor in term.factors]
+
+
+def _names_in(expression: str, available: Collection[str]) -> list[str]:
+    """The values, as opposed to functions, that a Python expression reads."""
+    quoted = re.findall(r"`([^`]*)`", expression)
+    nodes = list(ast.walk(ast.parse(re.sub(r"`[^`]*`", "(0)", expression), mode="eval")))
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    for node in nodes:
+        if isinstance(node, ast.BitXor):
+            raise ValueError(
+                f"The formula has {expression}, but '^' is no power there. Write '**'."
+            )
+        if isinstance(node, ast.Attribute) and (name := ast.unparse(node)) in available:
+            raise ValueError(
+                f"Inside {expression}, write `{name}` with backticks, as it has a dot."
+            )
+    quoted += [ast.literal_eval(call.args[0]) for call in calls if ast.unparse(call.func) == "Q"]
+    functions = [call.func for call in calls]
+    return quoted + [n.id for n in nodes if isinstance(n, ast.Name) and n not in functions]
+
+
+def _evaluate(recipe: Any, frame: pd.DataFrame) -> Any:
+    import formulaic
+
+    context = {"factor": formulaic.transforms.C, "sqrt": np.sqrt}
+    try:
+        # Values that are not finite are reported afterwards, by column and row.
+        with np.errstate(all="ignore"):
+            return recipe.get_model_matrix(
+                frame, context=context, output="numpy", na_action="ignore"
+            )
+    except formulaic.errors.FormulaicError as error:
+        raise ValueError(f"The formula fails on these data: {error} Correct that term.") from None
+
+
+def _checked(matrix: Any, table: Table) -> ModelMatrix:
+    names = list(matrix.model_spec.column_names)
+    values = np.asarray(matrix, dtype=float).reshape(len(table), len(names))
+    for j in np.flatnonzero(~np.isfinite(values).all(axis=0)):
+        require_finite(values[:, j], f"The formula's {names[j]!r}", table.index)
+    return ModelMatrix(values, names, matrix.model_spec)
+
+
+def _refuse_new_levels(expression: str, known: list[Any], frame: pd.DataFrame) -> None:
+    """formulaic would code a new level as the baseline."""
+    wrapped = re.fullmatch(r"(?:C|factor)\(`?([^`,()]+)`?(,.*)?\)", expression)
+    name = wrapped[1] if wrapped else expression
+    if name in frame and (new := frame[name][~frame[name].isin(known)].tolist()):
+        raise ValueError(
+            f"Column {name!r} has the level {new[0]!r}, which the fit never saw. "
+            f"Use one of {', '.join(map(repr, known[:20]))}."
+        )

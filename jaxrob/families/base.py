@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+
+from jaxrob.numerics.arrays import AnyArray
 
 
 class Distribution(ABC):
@@ -16,11 +17,11 @@ class Distribution(ABC):
     support: tuple[float, float] = (-float("inf"), float("inf"))
 
     @abstractmethod
-    def log_prob(self, y: ArrayLike) -> Array:
+    def log_prob(self, y: AnyArray) -> Array:
         """The log density at ``y``."""
 
     @abstractmethod
-    def cdf(self, y: ArrayLike) -> Array:
+    def cdf(self, y: AnyArray) -> Array:
         """P(Y ≤ y)."""
 
     @abstractmethod
@@ -36,6 +37,6 @@ class Distribution(ABC):
         values, masses = self.quadrature()
         return jax.tree.map(lambda at: jnp.tensordot(masses, at, 1), jax.vmap(function)(values))
 
-    def power_integral(self, gamma: ArrayLike) -> Array:
+    def power_integral(self, gamma: AnyArray) -> Array:
         """∫f^γ."""
         return self.expect(lambda y: jnp.exp((gamma - 1) * self.log_prob(y)))

@@ -11,14 +11,12 @@ from numpy.typing import ArrayLike
 
 from jaxrob.inference import profile
 from jaxrob.inference.checks import require_probability
-from jaxrob.inference.estimate import Estimate, Target, holds_nu, read_interest, root_at
-from jaxrob.inference.profile import Ending
+from jaxrob.inference.estimate import Estimate, Target, holds_nu, read_interest
+from jaxrob.inference.profile import Ending, Walk
 from jaxrob.report import plots
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_walk_to_level = jax.jit(profile.walk_to_level, static_argnums=4)
 
 
 class ProfileWarning(UserWarning):
@@ -49,17 +47,18 @@ class ConfidenceDistribution:
         if require_probability("probability", probability) == 0.5:
             return self.median
         quantile = NormalDist().inv_cdf(probability)
-        value, walk = jax.device_get(_walk_to_level(*self._arguments, quantile, self._at_estimate))
+        value, _, walk = self._follow(np.copysign(np.inf, quantile), abs(quantile))
         if walk.ending in (Ending.LEVELS_OFF, Ending.LOST):
             value = np.copysign(np.inf, quantile)
         if self._interest.positions is not None:
-            value = self._space.constrain(np.full(len(walk.eta), value))[
-                self._interest.positions[0]
-            ]
+            chosen = np.arange(len(walk.eta)) == self._interest.positions[0]
+            with np.errstate(over="ignore"):
+                value = self._space.constrain(np.where(chosen, value, 0.0))[chosen][0]
         if walk.ending != Ending.ARRIVED:
             side = "upper" if quantile > 0 else "lower"
             self._warn(
-                f"never reaches {abs(quantile):.3g}, so the interval's {side} end is the edge of its range, {value:.6g}"
+                f"never reaches {abs(quantile):.3g}, so the interval's {side} end is the edge of "
+                f"its range, {value:.6g}"
             )
         elif not walk.monotone:
             self._warn("is not monotone; the interval ends at its first crossing")
@@ -75,9 +74,7 @@ class ConfidenceDistribution:
         values = np.asarray(value, dtype=float)
         if np.isnan(values).any():
             raise ValueError("value is NaN. Give a number.")
-        found = jax.device_get(
-            [root_at(*self._arguments, v, self._at_estimate) for v in values.flat]
-        )
+        found = [self._follow(v, np.inf)[1:] for v in values.flat]
         if any(walk.ending == Ending.LOST for _, walk in found):
             self._warn("cannot be followed that far; the last value that was reached stands in")
         return np.reshape([root for root, _ in found], values.shape)[()]
@@ -109,7 +106,14 @@ class ConfidenceDistribution:
 
     def __repr__(self) -> str:
         low, high = self.interval()
-        return f"Confidence distribution of {self.name}: median {self.median:.5g}, 95% interval ({low:.5g}, {high:.5g})"
+        return (
+            f"Confidence distribution of {self.name}: median {self.median:.5g}, "
+            f"95% interval ({low:.5g}, {high:.5g})"
+        )
+
+    def _follow(self, value: float, level: float) -> tuple[Any, Any, Walk]:
+        walked = profile.follow(*self._arguments, float(value), float(level), self._at_estimate)
+        return jax.device_get(walked)
 
     def _warn(self, what: str) -> None:
         warnings.warn(f"The profile root of {self.name!r} {what}.", ProfileWarning, stacklevel=3)

@@ -1,6 +1,5 @@
 """What ``fit.estimator`` returns: a pytree whose every part is a pure function of the data."""
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +13,10 @@ from jax.typing import ArrayLike
 from jaxrob.inference import profile
 from jaxrob.inference.checks import require_choice
 from jaxrob.inference.hypotheses import STATISTICS, TestResult, hypothesis_test
+from jaxrob.inference.interest import Interest
 from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
 from jaxrob.inference.parameters import Space
-from jaxrob.inference.profile import Ending, Interest, Walk
 from jaxrob.inference.user_functions import trace_scalar
 
 Target = str | Callable[[dict[str, Array]], Array]
@@ -49,12 +48,8 @@ class Estimate:
     def pvalue(self, target: Target, value: ArrayLike = 0.0, *, nu: str | None = None) -> Array:
         """The two-sided p-value from the adjusted root, for a parameter or a function of them."""
         interest = read_interest(self.objective.space, target)
-        root, walk = root_at(
-            self.objective, self.solved, interest, value, holds_nu(self.objective, nu)
-        )
-        return jnp.where(
-            walk.ending == int(Ending.LOST), jnp.nan, jax.lax.erfc(jnp.abs(root) / 2**0.5)
-        )
+        at_estimate = holds_nu(self.objective, nu)
+        return profile.pvalue(self.objective, self.solved, interest, value, at_estimate)
 
     def test(self, null: Mapping[str, Any], statistic: str = "invariant") -> TestResult:
         """Test that some parameters have the values in ``null``."""
@@ -89,14 +84,3 @@ def holds_nu(objective: Objective, nu: str | None) -> bool:
     if nu is None:
         return objective.information == "empirical"
     return require_choice("nu", nu, ("constrained", "estimate")) == "estimate"
-
-
-@functools.partial(jax.jit, static_argnums=4)
-def root_at(
-    objective: Objective, solved: Solved, interest: Interest, value: Array, at_estimate: bool
-) -> tuple[Array, Walk]:
-    """The adjusted root at a value on the user's scale."""
-    target = jnp.asarray(value, dtype=float)
-    if interest.positions is not None:
-        target = profile.parameter_target(objective.space, interest.positions[0], target)
-    return profile.root_at(objective, solved, interest, target, at_estimate)

@@ -20,16 +20,17 @@ def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: 
         broken = ~np.isfinite(values.reshape(len(values), -1)).all(axis=1)[: len(rows)]
         if broken.any():
             raise FitError(
-                f"{what} is not finite at the starting values, in {broken.sum()} of {len(rows)} rows "
-                f"(the first is row {rows[broken.argmax()]}). Check that those rows are possible under "
-                "the model, and give another init, with positive() or between() for a bounded parameter."
+                f"{what} is not finite at the starting values, in {broken.sum()} of {len(rows)} "
+                f"rows (the first is row {rows[broken.argmax()]}). Check that those rows are "
+                "possible under the model, and give another init, with positive() or between() "
+                "for a bounded parameter."
             )
     at_edge = space.bounded & (np.abs(solved.eta - space.unconstrain(start)) > 12)
     if at_edge.any():
         raise FitError(
-            f"There is no interior minimum: the loss keeps falling as {_listed(labels[at_edge])} goes "
-            "to the edge of its range. A scale does so when many rows are fitted exactly or tied. Try a "
-            "less robust rule (a smaller γ), or a model without that parameter."
+            f"There is no interior minimum: the loss keeps falling as {_listed(labels[at_edge])} "
+            "goes to the edge of its range. A scale does so when many rows are fitted exactly or "
+            "tied. Try a less robust rule (a smaller γ), or a model without that parameter."
         )
     if solved.outcome == FITS_TOO_FEW:
         raise FitError(
@@ -38,18 +39,18 @@ def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: 
         )
     if solved.outcome == Outcome.FLAT or (np.diag(hessian) == 0).any():
         raise FitError(
-            f"The loss has no curvature in {_listed(labels[_flat_directions(hessian)])}, so the data do "
-            "not identify it there. Drop or fix a redundant parameter, make the loss smooth, or start "
-            "nearer the data."
+            f"The loss has no curvature in {_listed(labels[_flat_directions(hessian)])}, so the "
+            "data do not identify it there. Drop or fix a redundant parameter, make the loss "
+            "smooth, or start nearer the data."
         )
     if solved.outcome == Outcome.RUNS_AWAY or abs(solved.value) < 1e-30 * np.abs(losses).sum():
         raise FitError(
-            "There is no finite minimum: the loss keeps falling as a parameter grows, as it does for "
-            "separated binary data. Drop the term that separates them, or add a penalty."
+            "There is no finite minimum: the loss keeps falling as a parameter grows, as it does "
+            "for separated binary data. Drop the term that separates them, or add a penalty."
         )
     return (
-        "The fit did not converge, so its results are not estimates. Check that the loss is smooth and "
-        "bounded below, or give an init nearer the minimum."
+        "The fit did not converge, so its results are not estimates. Check that the loss is "
+        "smooth and bounded below, or give an init nearer the minimum."
     )
 
 

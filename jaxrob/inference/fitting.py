@@ -18,15 +18,19 @@ from jaxrob.inference.information import KINDS
 from jaxrob.inference.objective import Objective
 from jaxrob.inference.parameters import Space, read_init
 from jaxrob.inference.result import Fit
-from jaxrob.inference.user_functions import explained, trace_scalar
+from jaxrob.inference.user_functions import (
+    Model,
+    Parameters,
+    explained,
+    trace_model,
+    trace_sampler,
+    trace_scalar,
+)
 from jaxrob.numerics.padding import bucket, pad
 from jaxrob.numerics.precision import require_float64
-from jaxrob.numerics.tracing import Traced, trace
 from jaxrob.scores.rules import Rule
 from jaxrob.tables.units import Units, read_units
 
-Parameters = dict[str, Array]
-Model = Callable[[Parameters, Any], Any]
 Loss = Callable[[Parameters, Any], Any]
 Sampler = Callable[[Array, Parameters, Any], Any]
 
@@ -51,8 +55,8 @@ def fit(
         score: ``score(distribution, y)`` returns the loss.
         weights: Case weights, as a column's name or an array.
         information: How K and J are found. "expected" takes them under the model; "weighted", the
-            default, does so too but leaves out the rows that the rule rejects; "empirical" takes the
-            Hessian and the outer products of the scores.
+            default, does so too but leaves out the rows that the rule rejects; "empirical" takes
+            the Hessian and the outer products of the scores.
 
     >>> from jaxrob import datasets, families, positive
     >>> result = fit(
@@ -65,10 +69,15 @@ def fit(
     >>> result.params.round(2).to_dict()
     {'mu': 27.64, 'sigma': 5.04}
     """
+    require_float64()
     space, start = read_init(init)
+    seen: list[Any] = []
     with explained("The model"):
-        units = read_units(data, weights, lambda row: model(_placeholders(space), row), response)
-    functions = functools.partial(_model_functions, model, response, space, _examples(space, units))
+        units = read_units(
+            data, weights, lambda row: seen.append(model(_placeholders(space), row)), response
+        )
+    _require_support(getattr(seen[0], "support", None), units, response)
+    functions = functools.partial(trace_model, model, response, space, _examples(space, units))
     name = getattr(score, "__name__", repr(score))
     return _fit(
         f"Scoring rule fit: {name}",
@@ -132,6 +141,7 @@ def _fit_bare(
     weights: Any,
     information: str | None,
 ) -> Fit:
+    require_float64()
     space, start = read_init(init)
 
     def reader(row: Any) -> None:
@@ -142,11 +152,11 @@ def _fit_bare(
     with explained(what):
         units = read_units(data, weights, reader)
     examples = _examples(space, units)
-    functions = {
+    functions: dict[str, Any] = {
         "loss": trace_scalar(what, lambda theta, row: loss(space.named(theta), row), *examples)
     }
     if sample:
-        functions["sampler"] = _trace_sampler(
+        functions["sampler"] = trace_sampler(
             lambda key, t, row: sample(key, space.named(t), row), examples[1], examples
         )
     return _fit(title, space, start, units, None, information, functions, None)
@@ -159,10 +169,9 @@ def _fit(
     units: Units,
     response: str | None,
     information: str | None,
-    functions: dict[str, Traced | None],
-    rescore: Callable[[Rule], dict[str, Traced | None]] | None,
+    functions: dict[str, Any],
+    rescore: Callable[[Rule], dict[str, Any]] | None,
 ) -> Fit:
-    require_float64()
     modelled = bool(functions.get("quadrature") or functions.get("sampler"))
     if information is None:
         information = "empirical" if not modelled else "weighted" if response else "expected"
@@ -174,8 +183,8 @@ def _fit(
     counted = np.count_nonzero(units.weights)
     if information == "empirical" and counted <= len(start):
         raise ValueError(
-            f"The variability of {len(start)} parameters cannot be estimated from {counted} independent "
-            "units. Give more units, or a sampler with sample=."
+            f"The variability of {len(start)} parameters cannot be estimated from {counted} "
+            "independent units. Give more units, or a sampler with sample=."
         )
     size = bucket(len(units.weights))
     data = jax.tree.map(lambda column: pad(column, size, column[-1]), units.data)
@@ -195,6 +204,18 @@ def _fit(
     return Fit(title, objective, solved, units, rescore)
 
 
+def _require_support(support: Any, units: Units, response: str) -> None:
+    """A robust rule would take an impossible value for an outlier, and hide the wrong family."""
+    if isinstance(support, tuple) and all(isinstance(end, float | int) for end in support):
+        y = units.data[response]
+        for where in np.argwhere((y < support[0]) | (y > support[1]))[:1]:
+            raise ValueError(
+                f"{response!r} is {y[tuple(where)]:g} in row {units.table.index[where[0]]}, "
+                f"outside the distribution's support {support}. Correct that value, or use "
+                "another family."
+            )
+
+
 def _placeholders(space: Space) -> Parameters:
     return space.named(jnp.ones(len(space.lows)))
 
@@ -205,79 +226,3 @@ def _examples(space: Space, units: Units) -> tuple[Any, Any]:
         lambda column: jax.ShapeDtypeStruct(column.shape[1:], column.dtype), units.data
     )
     return jax.ShapeDtypeStruct((len(space.lows),), float), row
-
-
-def _model_functions(
-    model: Model, response: str, space: Space, examples: tuple[Any, Any], score: Rule
-) -> dict[str, Traced | None]:
-    """Trace the loss, and whatever else the model's distribution can give."""
-    if not callable(score) or score is scores.tsallis:
-        raise ValueError(
-            f"score is {score!r}. Give a rule, such as scores.log or scores.tsallis(1.25)."
-        )
-    seen = []
-
-    def distribution(theta: Array, row: Any) -> Any:
-        seen.append(model(space.named(theta), row))
-        if not hasattr(seen[-1], "log_prob"):
-            raise ValueError(
-                f"The model returns a {type(seen[-1]).__name__}. Return a distribution, such as "
-                "families.Normal(mean, sigma), or use fit_loss for a bare loss."
-            )
-        return seen[-1]
-
-    def scalar(function: Rule) -> Traced:
-        return trace_scalar(
-            "The rule", lambda t, row: function(distribution(t, row), row[response]), *examples
-        )
-
-    def tail(dist: Any, y: Array) -> Array:
-        return 2 * jnp.min(jnp.minimum(dist.cdf(y), 1 - dist.cdf(y)))
-
-    functions: dict[str, Traced | None] = dict.fromkeys(["log_density", "tail"])
-    functions["loss"] = scalar(score)
-    if score is not scores.log:
-        functions["log_density"] = scalar(lambda dist, y: jnp.sum(dist.log_prob(y)))
-        functions["tail"] = scalar(tail) if hasattr(seen[0], "cdf") else None
-    outcome = examples[1][response]
-    # One rule of nodes cannot stand in for several independent responses in a row.
-    if hasattr(seen[0], "quadrature") and not outcome.shape:
-        functions["quadrature"] = trace(
-            lambda t, row: distribution(t, row).quadrature(), *examples
-        )[0]
-    if hasattr(seen[0], "sample"):
-
-        def draw(key: Array, theta: Array, row: Any) -> Array:
-            dist = distribution(theta, row)
-            own = len(jax.eval_shape(dist.sample, key).shape) if outcome.shape else 0
-            extra = outcome.shape[: len(outcome.shape) - own]
-            return dist.sample(key, extra) if extra else dist.sample(key)
-
-        functions["sampler"] = _trace_sampler(draw, outcome, examples)
-    return functions
-
-
-def _trace_sampler(draw: Callable[..., Any], outcome: Any, examples: tuple[Any, Any]) -> Traced:
-    """Trace a sampler, so that it returns exactly what it replaces."""
-
-    def conform(new: Any, old: Any) -> Array:
-        if jnp.size(new) != np.prod(old.shape):
-            raise ValueError(
-                f"The sampler returns shape {jnp.shape(new)} where the data have {old.shape}."
-            )
-        if jnp.result_type(new).kind == "f" and old.dtype.kind != "f":
-            raise ValueError(
-                "The sampler returns floats for whole-number data. Give the data as floats."
-            )
-        return jnp.asarray(new, dtype=old.dtype).reshape(old.shape)
-
-    def conformed(key: Array, theta: Array, row: Any) -> Any:
-        new = draw(key, theta, row)
-        if isinstance(outcome, dict):
-            if not isinstance(new, Mapping):
-                raise ValueError("The sampler must return a dict of columns, like {'y': draw}.")
-            new = {name: new.get(name, row[name]) for name in outcome}
-        return jax.tree.map(conform, new, outcome)
-
-    with explained("The sampler"):
-        return trace(conformed, jax.eval_shape(jax.random.key, 0), *examples)[0]

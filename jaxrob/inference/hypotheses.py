@@ -1,7 +1,7 @@
 """Tests that fix several parameters, after Pace, Salvan and Sartori (2011).
 
-With A = [K⁻¹]_ψψ and B = V_ψψ, the ratio W = 2(S(θ̃_ψ) − S(θ̃)) is a sum of χ²₁ variables weighted by
-the eigenvalues of A⁻¹B. Each statistic here has a plain χ² reference instead.
+With A = [K⁻¹]_ψψ and B = V_ψψ, the ratio W = 2(S(θ̃_ψ) − S(θ̃)) is a sum of χ²₁ variables weighted
+by the eigenvalues of A⁻¹B. Each statistic here has a plain χ² reference instead.
 """
 
 import functools
@@ -13,9 +13,10 @@ from jax import Array
 from jax.scipy.special import gammaincc
 
 from jaxrob.inference.information import information
+from jaxrob.inference.interest import Interest
 from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
-from jaxrob.inference.profile import Ending, Interest, walk_to_value
+from jaxrob.inference.profile import Ending, minimum_at
 from jaxrob.numerics.matrices import inverse
 
 STATISTICS = ("invariant", "wald", "score", "first_moment", "satterthwaite", "chandler_bate")
@@ -41,7 +42,7 @@ def hypothesis_test(
     found = solved.converged
     if statistic != "wald":
         target = space.unconstrain(solved.theta.at[positions].set(values))[positions]
-        null = walk_to_value(objective, solved, Interest(positions), target)
+        null = minimum_at(objective, solved, Interest(positions), target)
         found &= null.ending == int(Ending.ARRIVED)
         ratio = 2 * jnp.maximum(null.value - solved.value, 0.0)
         weights = inverse(naive) @ sandwich

@@ -76,8 +76,8 @@ def _empirical(objective: Objective, theta: Array) -> Information:
 def information_shares(objective: Objective, theta: Array) -> Array:
     """How much of each unit counts as information: all, unless the rule has rejected it.
 
-    A unit in the central 99% of its distribution counts in full. From 99.9% outwards its share is the
-    length of its score over that of its likelihood score, relative to the central units'.
+    A unit in the central 99% of its distribution counts in full. From 99.9% outwards its share is
+    the length of its score over that of its likelihood score, relative to the central units'.
     """
     if (
         objective.information != "weighted"

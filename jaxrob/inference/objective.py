@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrob.inference.parameters import Space
+from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.tracing import Traced
 
 
@@ -22,7 +23,7 @@ class Objective:
 
     space: Space
     data: Any
-    weights: Array
+    weights: AnyArray
     loss: Traced
     response: str | None = field(metadata={"static": True})
     information: str = field(metadata={"static": True})

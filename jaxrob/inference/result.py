@@ -122,7 +122,8 @@ class Fit:
         table = pd.DataFrame(columns | {"p": pvalues.where(testable)})
         if rejected := int(np.sum(self._solved.shares[: self.nobs] < 0.5)):
             facts["Information"] += (
-                f" ({rejected} rejected {'row counts' if rejected == 1 else 'rows count'} for little)"
+                f" ({rejected} rejected {'row counts' if rejected == 1 else 'rows count'} for "
+                "little)"
             )
         notes = ["Intervals and p-values are from the adjusted profile root."]
         notes += dict.fromkeys(str(warning.message) for warning in caught or ())
@@ -167,7 +168,8 @@ class Fit:
         if objective.sampler is None:
             if params is not None or np.ptp(self._units.weights):
                 raise ValueError(
-                    "Simulating with params= or with case weights needs a sampler. Fit with sample=."
+                    "Simulating with params= or with case weights needs a sampler. Fit with "
+                    "sample=."
                 )
             rows = np.random.default_rng(seed).integers(self.nobs, size=(count, self.nobs))
             if objective.response is not None:
@@ -187,7 +189,11 @@ class Fit:
         params, bse, converged = run_batch(
             _refit, (self._objective, self._estimate().solved.eta), outcomes
         )
-        return Batch(*(pd.DataFrame(a, columns=self._labels) for a in (params, bse)), converged)
+        return Batch(
+            pd.DataFrame(params, columns=self._labels),
+            pd.DataFrame(bse, columns=self._labels),
+            converged,
+        )
 
     def bootstrap(self, count: int, *, seed: int = 0) -> Bootstrap:
         """Refit to ``count`` data sets from `simulate`."""

@@ -1,12 +1,13 @@
 """Which minimum is the estimate.
 
 A robust score can have several minima, and can fall without bound as a scale shrinks onto a few
-points. The estimate is the lowest interior minimum that fits at least half of the observations. A bare
-loss or a likelihood takes the minimum that its start leads to.
+points. The estimate is the lowest interior minimum that fits at least half of the observations. A
+bare loss or a likelihood takes the minimum that its start leads to.
 
-Each start is a likelihood fit to some of the rows, refitted to the rows that it suits. Three are always
-tried: all rows, the half that these suit best, and the half nearest the centre of the data. Small random
-subsets follow only if those three do not agree.
+Each start is a likelihood fit to some of the rows, refitted to the rows that it suits. Three are
+always
+tried: all rows, the half that these suit best, and the half nearest the centre of the data. Small
+    random subsets follow only if those three do not agree.
 """
 
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from jax import Array
 from jaxrob.inference.objective import Objective
 from jaxrob.numerics.newton import Minimum, Outcome, expand, minimise
 from jaxrob.numerics.order import rough_median
+from jaxrob.numerics.select import choose
 
 FITS_TOO_FEW = len(Outcome)  # one more way to fail
 _SUBSETS = 16
@@ -100,7 +102,7 @@ def search(objective: Objective, start: Array) -> Minimum:
             state.stage + 1,
             found.point,
             jnp.where(state.stage == 0, found.point, state.likelihood),
-            jax.tree.map(lambda new, old: jnp.where(better, new, old), found, state.best),
+            choose(better, found, state.best),
             state.agreed & (~by_rule | (valid & (first | (jnp.abs(gap) <= tolerance)))),
         )
 

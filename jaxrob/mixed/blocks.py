@@ -19,6 +19,7 @@ import numpy as np
 from jax import Array
 from jax.ops import segment_sum
 
+from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.matrices import inner, inverse, matmul, outer, stored
 
 Effects = list[Array]
@@ -30,9 +31,11 @@ Blocks = dict[tuple[int, int], Array]  # by pair of stages, for each level of th
 class Layout:
     """The model matrices, by factor: the nested ones from finest to coarsest, then the crossed."""
 
-    columns: list[Array]  # (rows, effects) for each factor, then for the fixed effects
-    levels: list[Array]  # each row's level
-    parents: Blocks  # for two nested factors, the later one's level for each of the earlier's
+    columns: list[AnyArray]  # (rows, effects) for each factor, then for the fixed effects
+    levels: list[AnyArray]  # each row's level
+    parents: dict[
+        tuple[int, int], AnyArray
+    ]  # for two nested factors, the later one's level for each of the earlier's
     counts: tuple[int, ...] = field(metadata={"static": True})  # of levels, ending in 1
     root: int = field(metadata={"static": True})  # the number of nested factors
 

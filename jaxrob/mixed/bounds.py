@@ -1,16 +1,16 @@
 """The bounding functions of one source of variation, and their constants under the normal model."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.quadrature import chi_square_rule
 from jaxrob.numerics.roots import secant
-from jaxrob.scores.psi import Identity, Psi, SmoothedHuber, Values
+from jaxrob.scores.psi import Identity, Psi, SmoothedHuber
 
 # Koller's constants for blocks, which give the size of a scatter matrix 95% efficiency.
 _BLOCK_CONSTANTS = {2: 5.14, 3: 5.55, 4: 5.91, 5: 6.25, 6: 6.55, 7: 6.84}
@@ -31,20 +31,22 @@ class Bounds:
     slope: float = 1.0  # λ, the mean slope of ψ
     variance: float = 1.0  # g, the variance of ψ/λ
     gain: float = 1.0  # how much longer Newton's step in a log variance is than log(A/B)
-    kappas: NDArray | None = None  # κ for a level of each rank from 0 to size
+    kappas: AnyArray = None  # κ for a level of each rank from 0 to size
 
-    def weight(self, squared: Values) -> Values:
+    def weight(self, squared: AnyArray) -> AnyArray:
         """The robustness weight of an effect."""
         return self.psi.weight(self._argument(squared))
 
-    def scale_weights(self, squared: Values, kappa: Values, rank: Values) -> tuple[Values, Values]:
+    def scale_weights(
+        self, squared: AnyArray, kappa: AnyArray, rank: AnyArray
+    ) -> tuple[AnyArray, AnyArray]:
         """w_η and w_δ, the weights of a squared effect and of its variance in a scale equation."""
         weight = self.scale_psi.weight(self._argument(squared))
         if self.size == 1:
             return weight**2, kappa * weight**2
         return weight, (weight * squared - self.scale_psi(squared - rank * kappa)) / rank
 
-    def _argument(self, squared: Values) -> Values:
+    def _argument(self, squared: AnyArray) -> AnyArray:
         xp = squared.__array_namespace__()
         return xp.sqrt(xp.maximum(squared, 1e-200)) if self.size == 1 else squared
 
@@ -89,14 +91,15 @@ def _kappa(bounds: Bounds, rank: int) -> float:
 def _block_constant(psi: Psi, size: int) -> float:
     if isinstance(psi, SmoothedHuber) and size in _BLOCK_CONSTANTS:
         return _BLOCK_CONSTANTS[size]
-    shortfall: Callable[[NDArray], NDArray] = lambda k: np.asarray(
-        size_efficiency(replace(psi, k=float(k)), size) - _BLOCK_EFFICIENCY
-    )
+
+    def shortfall(k: NDArray) -> NDArray:
+        return np.asarray(size_efficiency(replace(psi, k=float(k)), size) - _BLOCK_EFFICIENCY)
+
     return float(secant(shortfall, np.array(3.5 + size**0.5), np.array(4.0 + size**0.5)))
 
 
 def size_efficiency(psi: Psi, size: int) -> float:
-    """The efficiency, under the normal model, of the size of a scatter matrix bounded by ``psi``."""
+    """The normal efficiency of the size of a scatter matrix bounded by ``psi``."""
     squared, mass = chi_square_rule(size)
     bounded = psi(squared - size * _kappa(Bounds(psi, psi, size), size))
     return float((mass @ (bounded * squared)) ** 2 / (2 * size * (mass @ bounded**2)))

@@ -13,6 +13,7 @@ from jaxrob.mixed.effects import squared_lengths, stiffness
 from jaxrob.mixed.methods import Evaluation, Method, classical
 from jaxrob.mixed.problem import Problem, Spectrum
 from jaxrob.mixed.scales import Reference, level_balance, row_balance
+from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.matrices import matmul
 
 _SIMULATED_ROWS = 20_000
@@ -30,8 +31,8 @@ _STEP_LENGTHS = 1 / np.array([0.85, 0.55, 0.3, 0.95, 0.7])
 class Calibrated(Method):
     """REML's variances, less the excess that robust effects show on draws from the model."""
 
-    errors: Array  # (rows, draws)
-    effects: list[Array]  # (levels, size, draws) for each term
+    errors: AnyArray  # (rows, draws)
+    effects: list[AnyArray]  # (levels, size, draws) for each term
 
     @classmethod
     def draw(cls, problem: Problem, seed: int) -> "Calibrated":
@@ -54,7 +55,7 @@ class Calibrated(Method):
         def residuals(loads: Effects) -> Array:
             return y - layout.predict(blocks.scale(factors.covariances, loads))
 
-        def advance(loads: Effects, length: Array) -> tuple[Effects, None]:
+        def advance(loads: Effects, length: AnyArray) -> tuple[Effects, None]:
             change = _bounded_step(problem, factors, spectra, loads, residuals(loads))
             return [load + length * step for load, step in zip(loads, change, strict=True)], None
 

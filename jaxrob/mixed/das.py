@@ -36,7 +36,7 @@ def _linearised(
     g = problem.bounds.variance
     gaps = [term.bounds.variance - g for term in problem.terms]
 
-    def at(growth: Array) -> tuple[Reference, Any]:
+    def at(growth: Array | float) -> tuple[Reference, Any]:
         covariances = [
             (1 + growth * gap) * s.covariance for gap, s in zip(gaps, spectra, strict=True)
         ]

@@ -10,13 +10,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 from numpy.typing import NDArray
 
 from jaxrob.mixed.blocks import Layout
 from jaxrob.mixed.bounds import bounds_for
 from jaxrob.mixed.frame import Frame, FrameTerm
 from jaxrob.mixed.problem import Problem, Term
+from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.padding import bucket, pad
 from jaxrob.scores.psi import Psi
 from jaxrob.tables.groups import Grouping
@@ -31,12 +31,12 @@ _NEGLIGIBLE = 1e-9
 class Coordinates:
     """The maps between the user's rows and units and the kernels'."""
 
-    order: Array  # the user's row for each of the kernels'
-    offset: Array
-    root_weights: Array
-    fixed: Array  # β is this times the kernels' β
-    terms: list[Array]  # and likewise each term's effects
-    constant: Array  # the kernels' β for a constant response of 1, or 0 without an intercept
+    order: AnyArray  # the user's row for each of the kernels'
+    offset: AnyArray
+    root_weights: AnyArray
+    fixed: AnyArray  # β is this times the kernels' β
+    terms: list[AnyArray]  # and likewise each term's effects
+    constant: AnyArray  # the kernels' β for a constant response of 1, or 0 without an intercept
     term_order: tuple[int, ...] = field(metadata={"static": True})  # the formula's term for each
 
     def padded(self, y: Any) -> Any:
@@ -110,7 +110,7 @@ def _level_products(left: NDArray, right: NDArray, levels: NDArray, count: int) 
     return np.stack([_level_sums(c[:, None] * right, levels, count) for c in left.T], axis=1)
 
 
-def _elimination_order(frame: Frame) -> tuple[list[Grouping], dict[tuple[int, int], NDArray], int]:
+def _elimination_order(frame: Frame) -> tuple[list[Grouping], dict[tuple[int, int], AnyArray], int]:
     """The chain of nested factors with most effects, then the others; its parents; its length."""
     groupings = sorted(frame.groupings.values(), key=lambda g: (-g.count, g.name))
     effects = [g.count * len(frame.effects(g.name)) for g in groupings]
@@ -118,7 +118,7 @@ def _elimination_order(frame: Frame) -> tuple[list[Grouping], dict[tuple[int, in
     nesting = {(i, j): groupings[i].parents_in(groupings[j]) for i, j in pairs}
     chains: list[list[int]] = []
     for j in range(len(groupings)):
-        inner = [[]] + [chains[i] for i in range(j) if nesting[i, j] is not None]
+        inner: list[list[int]] = [[]] + [chains[i] for i in range(j) if nesting[i, j] is not None]
         chains.append([*max(inner, key=lambda chain: sum(effects[i] for i in chain)), j])
     for (i, j), parents in nesting.items():
         if parents is not None and groupings[i].count == groupings[j].count:
@@ -165,7 +165,7 @@ def _whiten(term: FrameTerm, values: NDArray) -> tuple[NDArray, NDArray]:
 def _visible_directions(
     term: FrameTerm, z: NDArray, x: NDArray, levels: NDArray, count: int
 ) -> tuple[NDArray, NDArray]:
-    """For each level, the rank of its design beyond the fixed effects, and the rest's projection."""
+    """The rank of each level's design beyond the fixed effects, and the projection on the rest."""
     own, shared = _level_products(z, z, levels, count), _level_products(z, x, levels, count)
     values, vectors = np.linalg.eigh(own - shared @ shared.mT)
     hidden = values <= _NEGLIGIBLE * np.trace(own, axis1=1, axis2=2)[:, None]
@@ -173,13 +173,14 @@ def _visible_directions(
     if np.linalg.eigvalsh(unseen.mean(axis=0))[-1] > 1 - _NEGLIGIBLE:
         name = term.grouping.name
         raise ValueError(
-            f"The fixed effects already fit each level of {name!r} its own {' or '.join(term.names)}, "
-            f"so that variance cannot be estimated. Use {name!r} as fixed or as random, not both."
+            f"The fixed effects already fit each level of {name!r} its own "
+            f"{' or '.join(term.names)}, so that variance cannot be estimated. Use {name!r} as "
+            "fixed or as random, not both."
         )
     ranks = (~hidden).sum(axis=1)
     if ranks.sum() >= len(z):
         raise ValueError(
-            f"{term.grouping.name!r} has as many effects ({', '.join(term.names)} for each level) as "
-            "rows, so their variance cannot be told from the residual's. Use a simpler term."
+            f"{term.grouping.name!r} has as many effects ({', '.join(term.names)} for each level) "
+            "as rows, so their variance cannot be told from the residual's. Use a simpler term."
         )
     return ranks.astype(np.int32), unseen

@@ -2,9 +2,9 @@
 
 They solve Xᵀψ(r/σ) = 0 and, for each level, Zₖᵀψ(r/σ) = (λ_e/λ_b)·w(aᵀΣa/σ²)·a/σ.
 
-Reweighted least squares is safe but crawls where the objective is flat; Newton's method is quick but
-overshoots there. The primal-dual method (Chan, Golub and Mulet) blends them row by row: a row gets
-Newton's curvature only as far as the last linear model predicted its force.
+Reweighted least squares is safe but crawls where the objective is flat; Newton's method is quick
+but overshoots there. The primal-dual method (Chan, Golub and Mulet) blends them row by row: a row
+gets Newton's curvature only as far as the last linear model predicted its force.
 """
 
 from typing import NamedTuple
@@ -24,7 +24,7 @@ _LEAST_CURVATURE = 1e-4  # as a share of the weight
 
 
 class Tangent(NamedTuple):
-    """A linear model of a bounded force: weight·anchor, plus slope times a move along the anchor."""
+    """A linear model of a bounded force: weight·anchor, plus slope times a radial move."""
 
     anchor: Array  # in units of σ
     weight: Array

@@ -14,6 +14,7 @@ from jaxrob.inference.hypotheses import TestResult
 from jaxrob.inference.parameters import Space
 from jaxrob.mixed.kernel import Model, Parameters
 from jaxrob.mixed.satterthwaite import uncertainty
+from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.matrices import block_diagonal, inverse
 
 
@@ -37,7 +38,7 @@ class MixedEstimate:
     """One fit's results as JAX arrays. Where the fit failed they are NaN."""
 
     model: Model
-    y: Array
+    y: AnyArray
     fitted: Parameters
     names: Names = field(metadata={"static": True})
 
@@ -71,7 +72,7 @@ class MixedEstimate:
         return jnp.asarray(self.test({name: value}).pvalue)
 
     def test(self, null: Mapping[str, Any]) -> TestResult:
-        """The F test that some coefficients have the values in ``null``. Its df is the denominator's."""
+        """The F test of the coefficients' values in ``null``. Its df is the denominator's."""
         positions, values = self.names.space.select(null)
         return _f_test(self, jnp.eye(len(self.names.space.lows))[positions], values)
 

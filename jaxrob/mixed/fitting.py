@@ -67,8 +67,9 @@ def fit_mixed(
     if fitted.status == Status.NO_RESIDUAL_VARIANCE:
         advice = "" if method == "REML" else " If it has many ties, use method='REML'."
         raise FitError(
-            f"The residual variance falls to zero: the model fits most values of {frame.parts.response!r} "
-            f"exactly, or to within 1e-7 of the random effects. Check the response.{advice}"
+            "The residual variance falls to zero: the model fits most values of "
+            f"{frame.parts.response!r} exactly, or to within 1e-7 of the random effects. Check "
+            f"the response.{advice}"
         )
     if not fitted.converged:
         warnings.warn(NOT_CONVERGED, ConvergenceWarning, stacklevel=2)

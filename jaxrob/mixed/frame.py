@@ -66,8 +66,8 @@ def read_frame(formula: str, data: Any, weights: Any) -> Frame:
     table, precisions = read_weighted(data, names, weights)
     if not precisions.all():
         raise ValueError(
-            f"The weight of row {table.index[np.argmin(precisions)]} is zero. Weights are precisions "
-            "here, so drop such rows from the data."
+            f"The weight of row {table.index[np.argmin(precisions)]} is zero. Weights are "
+            "precisions here, so drop such rows from the data."
         )
 
     matrices = {

@@ -10,6 +10,7 @@ from jaxrob.mixed import solver
 from jaxrob.mixed.design import Coordinates
 from jaxrob.mixed.methods import Method
 from jaxrob.mixed.problem import Problem, Spectrum
+from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.matrices import congruence, matmul
 from jaxrob.numerics.order import rough_median
 
@@ -25,8 +26,8 @@ class Model(NamedTuple):
 class Parameters(NamedTuple):
     """The estimates, with a list entry for each term in the kernels' order."""
 
-    beta: Array
-    cov_beta: Array
+    beta: AnyArray
+    cov_beta: AnyArray
     sigma: Array
     covariances: list[Array]
     spectra: list[Spectrum]  # in the kernels' coordinates
@@ -50,7 +51,8 @@ class Parameters(NamedTuple):
             extra = range(self.status.ndim, values.ndim)
             return jnp.where(jnp.expand_dims(self.converged, tuple(extra)), values, jnp.nan)
 
-        return Parameters(*jax.tree.map(mask, self[:4]), *self[4:])
+        beta, cov_beta, sigma, covariances = jax.tree.map(mask, self[:4])
+        return self._replace(beta=beta, cov_beta=cov_beta, sigma=sigma, covariances=covariances)
 
 
 class Details(NamedTuple):

@@ -23,7 +23,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Method:
-    """Each residual and effect is compared with its classical variance, unless a method says more."""
+    """By default, each residual and effect is compared with its classical variance."""
 
     is_classical: ClassVar[bool] = False
     # Whether a variance of zero attracts the iteration even where there is a better root.

@@ -58,8 +58,8 @@ def read_rows(frame: Frame, data: Any, *, random: bool, new_levels: bool) -> Row
                 str(table.columns[c][codes.argmin()]) for c in frame.groupings[name].columns
             )
             raise ValueError(
-                f"{name!r} has the level {label!r}, which the fit never saw. Pass new_levels=True to "
-                "give it the population value."
+                f"{name!r} has the level {label!r}, which the fit never saw. Pass new_levels=True "
+                "to give it the population value."
             )
     return Rows(
         row_labels(data, len(table.kept)),

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxrob.mixed.blocks import Effects, Layout
 from jaxrob.mixed.bounds import Bounds
+from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.matrices import block_diagonal, eigh, matmul
 
 
@@ -20,8 +21,8 @@ class Term:
     factor: int = field(metadata={"static": True})
     start: int = field(metadata={"static": True})  # its first column within the factor
     bounds: Bounds
-    ranks: Array  # how many directions of each level's effect the data can see
-    unseen: Array  # the projection on the other directions
+    ranks: AnyArray  # how many directions of each level's effect the data can see
+    unseen: AnyArray  # the projection on the other directions
 
     @property
     def size(self) -> int:
@@ -46,8 +47,8 @@ class Problem:
     layout: Layout
     terms: list[Term]  # in the order of the factors
     bounds: Bounds  # of the residuals
-    real: Array  # False for the rows that pad
-    free: Array  # False also for rows that the fixed effects fit exactly
+    real: AnyArray  # False for the rows that pad
+    free: AnyArray  # False also for rows that the fixed effects fit exactly
 
     def by_factor(self, blocks: list[Array]) -> list[Array]:
         """A matrix for each term, as a block-diagonal one for each factor."""
@@ -98,12 +99,12 @@ class Spectrum(NamedTuple):
 
     @property
     def inner_variances(self) -> Array:
-        """The eigenvalues, kept off zero: at a singular Σ the equations are the limit from inside."""
+        """The eigenvalues, kept off zero: a singular Σ is taken as the limit from inside."""
         return jnp.maximum(self.variances, 1e-9 + 1e-14 * self.variances[-1])
 
     @property
     def inner_covariance(self) -> Array:
-        """Σ, just inside the boundary. A far outlying level then keeps its effect in any direction."""
+        """Σ just inside the boundary, where a far level keeps its effect in any direction."""
         if len(self.logs) == 1:
             return self.covariance
         return self.compose(self.inner_variances)

@@ -35,7 +35,7 @@ class MixedBootstrap(MixedBatch, Bootstrap):
 def simulate(
     frame: Frame, estimates: dict[str, Any], params: Mapping[str, Any] | None, count: int, seed: int
 ) -> NDArray:
-    """Normal responses. Each has a stream of its own source, so a longer run extends a shorter one."""
+    """Normal responses. Each source has its own stream, so a longer run extends a shorter one."""
     require_count(count)
     truth = dict(estimates)
     for name, value in ({} if params is None else params).items():
@@ -78,8 +78,8 @@ def _root(name: str, covariance: Any, size: int) -> NDArray:
 def refit(model: Model, names: Names, responses: NDArray) -> MixedBatch:
     """Fit each padded response."""
     beta, errors, converged, sigma, covariances = run_batch(_refit, model, responses)
-    tables = (pd.DataFrame(values, columns=names.space.labels) for values in (beta, errors))
-    return MixedBatch(*tables, converged, sigma, names.by_group(covariances))
+    params, bse = (pd.DataFrame(values, columns=names.space.labels) for values in (beta, errors))
+    return MixedBatch(params, bse, converged, sigma, names.by_group(covariances))
 
 
 def _refit(model: Model, y: Array) -> tuple[Any, ...]:

@@ -22,8 +22,8 @@ from jaxrob.numerics.precision import require_float64
 from jaxrob.report.summary import Summary, interval_table
 
 NOT_CONVERGED = (
-    "The fit did not converge: the scoring equations do not hold, so its numbers are not estimates. "
-    "Try a simpler random part, or another method."
+    "The fit did not converge: the scoring equations do not hold, so its numbers are not "
+    "estimates. Try a simpler random part, or another method."
 )
 
 
@@ -86,7 +86,7 @@ class MixedFit:
         return interval_table(self.params - margin, self.params + margin, self.params.index)
 
     def test(self, null: Mapping[str, float]) -> TestResult:
-        """The F test that some coefficients have the values in ``null``. Its df is the denominator's."""
+        """The F test of the coefficients' values in ``null``. Its df is the denominator's."""
         self._require_convergence()
         return TestResult(
             *map(float, MixedEstimate(self._model, self._y, self._fitted, self._names).test(null))
@@ -164,7 +164,7 @@ class MixedFit:
         return Summary(title, facts, *summary.tables_and_notes(self, alpha))
 
     def estimator(self, y: Any = None) -> MixedEstimate:
-        """Fit the response ``y``, as a pure function that works under ``jit``, ``vmap`` and ``grad``."""
+        """Fit the response ``y``, as a pure function for ``jit``, ``vmap`` and ``grad``."""
         require_float64()
         y = self._y if y is None else self._responses(y, batched=False)
         return MixedEstimate(self._model, y, kernel.fit(self._model, y)[0], self._names)

@@ -1,7 +1,8 @@
 """Satterthwaite's degrees of freedom, df = 2v² / (∇vᵀA∇v), for a contrast of REML variance v.
 
-A is the covariance of σ̂ and the covariances' Cholesky factors: the inverse of the observed information
-under REML, as in lmerTest, and of the expected information at the robust estimates otherwise.
+A is the covariance of σ̂ and the covariances' Cholesky factors: the inverse of the observed
+information under REML, as in lmerTest, and of the expected information at the robust estimates
+otherwise.
 """
 
 from typing import Any, NamedTuple
@@ -31,7 +32,7 @@ class Uncertainty(NamedTuple):
         return 2 / xp.sum(gradient * (self.cov_phi @ gradient), axis=0)
 
     def joint_df(self, contrasts: Any) -> Any:
-        """The denominator df of an F test, from those of its independent contrasts (Fai and Cornelius)."""
+        """An F test's denominator df, from its independent contrasts (Fai and Cornelius)."""
         xp = contrasts.__array_namespace__()
         df = self.df(xp.linalg.eigh(contrasts @ self.cov_beta @ contrasts.T)[1].T @ contrasts)
         spare = 1 / xp.mean(1 / xp.maximum(df - 2, 1e-9))
@@ -40,7 +41,7 @@ class Uncertainty(NamedTuple):
 
 @jax.jit
 def uncertainty(model: Model, y: Array, fitted: Parameters) -> Uncertainty:
-    """Differentiate the REML score, and the covariance of β, at a fit to the padded response ``y``."""
+    """Differentiate the REML score and the covariance of β, at a fit to the padded ``y``."""
     problem, method, coordinates = model
     layout = problem.layout
     y = weighted_response(coordinates, y)[0] / fitted.sigma
@@ -49,7 +50,7 @@ def uncertainty(model: Model, y: Array, fitted: Parameters) -> Uncertainty:
     lower = [np.tril_indices(term.size) for term in problem.terms]
 
     def covariances(phi: Array) -> list[Array]:
-        """Each Σ, from a change in its Cholesky factor, scaled so that the information is near 1."""
+        """Each Σ, from a change in its Cholesky factor, scaled to an information near 1."""
         result, start = [], 0
         for spectrum, entries in zip(fitted.spectra, lower, strict=True):
             deviations, units = spectrum.deviations[::-1], jnp.exp(spectrum.logs[::-1] / 2)
@@ -74,7 +75,8 @@ def uncertainty(model: Model, y: Array, fitted: Parameters) -> Uncertainty:
             loads = blocks.solve(layout, factors, layout.gather(y[:, None]))
             observed = [inner(*[t.of(loads)[..., 0]] * 2) for t in problem.terms]
         else:
-            # Minus the derivative of what is expected, with the sides swapped, is the expected information.
+            # Minus the derivative of what is expected, with the sides swapped, is the expected
+            # information.
             expected, observed = jax.lax.stop_gradient(expected), expected
         cov_beta = fitted.sigma**2 * congruence(coordinates.fixed.T, inverse.fixed_columns[-1][0])
         return pullback(expected)[0], pullback(observed)[0], cov_beta

@@ -16,7 +16,9 @@ from jaxrob.mixed import blocks, effects, scales
 from jaxrob.mixed.blocks import Blocks, Effects
 from jaxrob.mixed.methods import Method
 from jaxrob.mixed.problem import Problem, Spectrum
+from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.fixed_point import Move, fixed_point
+from jaxrob.numerics.select import first_that_holds
 
 _TOLERANCE = 1e-7
 _MAX_SWEEPS = 200
@@ -49,19 +51,17 @@ class Root(NamedTuple):
 
     point: Array
     state: State
-    sweeps: Array
+    sweeps: AnyArray
 
 
 def unpack(problem: Problem, point: Array) -> tuple[Array, list[Spectrum]]:
     """σ and the relative covariances."""
     spectra, start = [], 1
     for term in problem.terms:
-        rows, columns = np.tril_indices(term.size)
-        entries = [[None] * term.size for _ in range(term.size)]
-        for k, (i, j) in enumerate(zip(rows, columns, strict=True)):
-            entries[i][j] = entries[j][i] = point[start + k] * (1.0 if i == j else 0.5**0.5)
-        spectra.append(Spectrum.from_unknown(jnp.array(entries)))
-        start += len(rows)
+        high, low = np.sort(np.indices((term.size, term.size)), axis=0)[::-1]
+        scale = np.where(high == low, 1.0, 0.5**0.5)
+        spectra.append(Spectrum.from_unknown(point[start + high * (high + 1) // 2 + low] * scale))
+        start += term.size * (term.size + 1) // 2
     return jnp.exp(point[0]), spectra
 
 
@@ -97,7 +97,7 @@ def _sweep(
     state: State,
     tolerance: Array | None,
 ) -> tuple[Move, State]:
-    """One sweep. With no ``tolerance`` the state is a solution, and the sweep can be differentiated."""
+    """One sweep. With no ``tolerance`` it starts at a solution, and can be differentiated."""
     sigma, spectra = unpack(problem, point)
     covariances = [spectrum.inner_covariance for spectrum in spectra]
     if tolerance is None:
@@ -105,7 +105,7 @@ def _sweep(
     else:
         solution = effects.solve(problem, y, sigma, covariances, state.solution, tolerance)
     evaluation = method.evaluate(problem, products, spectra)
-    biases = evaluation.biases or [0.0] * (1 + len(spectra))
+    biases = evaluation.biases or [jnp.zeros(())] * (1 + len(spectra))
 
     observed, expected = scales.row_balance(
         problem, solution.residuals[:, None] / sigma, evaluation.reference.rows
@@ -126,15 +126,12 @@ def _sweep(
     largest = jnp.max(jnp.concatenate([spectrum.logs for spectrum in spectra]))
     rounding = 1e-15 * (jnp.exp(largest) + 10 / sigma)
     error = jnp.maximum(jnp.max(jnp.abs(step)), solution.error / 10)
-    status = jnp.select(
-        [
-            (sigma < _LEAST_SIGMA) | (largest > _HIGHEST_LOG),
-            ~jnp.isfinite(error),
-            error < _TOLERANCE + jnp.minimum(rounding, 1e-3),
-        ],
-        [int(Status.NO_RESIDUAL_VARIANCE), int(Status.NOT_FINITE), int(Status.CONVERGED)],
-        int(Status.OUT_OF_SWEEPS),
-    ).astype(int)
+    endings = {
+        Status.NO_RESIDUAL_VARIANCE: (sigma < _LEAST_SIGMA) | (largest > _HIGHEST_LOG),
+        Status.NOT_FINITE: ~jnp.isfinite(error),
+        Status.CONVERGED: error < _TOLERANCE + jnp.minimum(rounding, 1e-3),
+    }
+    status = first_that_holds(endings, Status.OUT_OF_SWEEPS)
     state = State(solution, evaluation.inverse.fixed_columns, status)
     return Move(step, jnp.concatenate(reaches), status != int(Status.OUT_OF_SWEEPS)), state
 

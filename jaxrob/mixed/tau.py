@@ -19,9 +19,9 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxrob.mixed.bounds import Bounds
+from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.matrices import matmul
 from jaxrob.numerics.quadrature import normal_points, normal_rule, sobol
-from jaxrob.scores.psi import Values
 
 _DEGREE = 11
 
@@ -31,7 +31,7 @@ _DEGREE = 11
 class TauTable:
     """The polynomial for one `Bounds`."""
 
-    coefficients: Array  # (what else it depends on, power of the own position)
+    coefficients: AnyArray  # (what else it depends on, power of the own position)
     variance: float  # g
 
     def __call__(self, q: Array, t: Array) -> Array:
@@ -44,7 +44,7 @@ class TauTable:
         return t * jnp.exp(log_ratio)
 
 
-def _features(g: float, q: Values, t: Values) -> tuple[Values, Values, list[int]]:
+def _features(g: float, q: AnyArray, t: AnyArray) -> tuple[AnyArray, AnyArray, list[int]]:
     """q stretched onto [−1, 1]; what else the ratio depends on; and the degrees that uses up."""
     xp, size = q.__array_namespace__(), q.shape[-1]
     usual, low = g - 1 + (2 - g) * q, (g - 1) ** 0.5  # t, when every term has the same g

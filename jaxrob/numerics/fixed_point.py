@@ -24,7 +24,7 @@ class _State(NamedTuple, Generic[Carry]):
     move: Move
     gain: Array  # the estimate of minus the inverse Jacobian of the plain step
     radius: Array
-    count: Array
+    sweeps: Array
     carry: Carry
 
 
@@ -45,7 +45,7 @@ def fixed_point(
     def advance(state: _State[Carry]) -> _State[Carry]:
         before, taken = state.move.step, state.taken
         point = state.point + taken
-        first = state.count == 0
+        first = state.sweeps == 0
         move, carry = sweep(point, state.carry, jnp.where(first, 1.0, jnp.linalg.norm(before)))
         step = move.step
         size, size_before, length = (jnp.sqrt(jnp.sum(v * v)) for v in (step, before, taken))
@@ -62,7 +62,7 @@ def fixed_point(
 
         turn = jnp.sum(step * before)
         overshot = (turn < 0) & (size > 0.7 * size_before)
-        regrowth = jnp.where(state.count < 25, 2.0, 1.1)  # late on, slow enough to break a cycle
+        regrowth = jnp.where(state.sweeps < 25, 2.0, 1.1)  # late on, slow enough to break a cycle
         radius = jnp.where(overshot, length / 2, regrowth * state.radius)
         # Where the iteration creeps on in one direction, lengthen its steps.
         creeping = (turn > 0.9 * size * size_before) & (size > 0.7 * size_before)
@@ -71,13 +71,13 @@ def fixed_point(
         room = jnp.min(jnp.maximum(size, move.reach) / jnp.abs(proposal))
         proposal *= jnp.minimum(jnp.minimum(room, 1.0), radius / jnp.sqrt(jnp.sum(proposal**2)))
         gain = jnp.where(trusted, gain, identity)
-        return _State(point, proposal, move, gain, radius, state.count + 1, carry)
+        return _State(point, proposal, move, gain, radius, state.sweeps + 1, carry)
 
     zero, infinity = jnp.zeros_like(start), jnp.array(jnp.inf, dtype=start.dtype)
     idle = Move(zero, zero, jnp.array(False))
     final = jax.lax.while_loop(
-        lambda state: ~state.move.done & (state.count < max_sweeps),
+        lambda state: ~state.move.done & (state.sweeps < max_sweeps),
         advance,
         _State(start, zero, idle, identity, infinity, jnp.array(0), carry),
     )
-    return final.point, final.carry, final.count
+    return final.point, final.carry, final.sweeps

@@ -13,8 +13,8 @@ _LARGEST_UNROLLED = 4
 def stored(values: Array) -> Array:
     """``values``, computed once and kept.
 
-    XLA otherwise repeats cheap arithmetic inside everything that reads its result, even for each row
-    of a gather. It never repeats a division, and the barrier hides that this one is by 1.
+    XLA otherwise repeats cheap arithmetic inside everything that reads its result, even for each
+    row of a gather. It never repeats a division, and the barrier hides that this one is by 1.
     """
     return values / jax.lax.optimization_barrier(1.0)
 

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.matrices import eigh
+from jaxrob.numerics.select import first_that_holds
 
 _SINGULAR = 1e-13  # the smallest eigenvalue of a Hessian with a unit diagonal that is not rounding
 _LONGEST_BOUNDED_STEP = 2.0
@@ -53,15 +55,15 @@ def expand(terms: Callable[[Array], Array], point: Array) -> Quadratic:
         gradient, sums = jax.grad(total, has_aux=True)(at)
         return gradient, (*sums, gradient)
 
-    hessian, known = jax.jacfwd(slope, has_aux=True)(point)
-    return Quadratic(*known, hessian)
+    hessian, (value, magnitude, gradient) = jax.jacfwd(slope, has_aux=True)(point)
+    return Quadratic(value, magnitude, gradient, hessian)
 
 
 def minimise(
     terms: Callable[[Array], Array],
     start: Array,
     *,
-    bounded: Array,
+    bounded: AnyArray,
     free: Array | None = None,
     max_steps: Array | int = 200,
     expansion: Callable[[Array], Quadratic] | None = None,
@@ -106,9 +108,7 @@ def minimise(
             Outcome.RUNS_AWAY: quiet_steps > 8,
             Outcome.STUCK: length == 0,
         }
-        outcome = jnp.array(int(Outcome.OUT_OF_STEPS))
-        for name, holds in reversed(conditions.items()):
-            outcome = jnp.where(holds, int(name), outcome)
+        outcome = first_that_holds(conditions, Outcome.OUT_OF_STEPS)
         stay = (outcome == int(Outcome.NOT_FINITE)) | (outcome == int(Outcome.FLAT))
         point = jnp.where(stay, point, point + length * step)
         return Minimum(point, value, outcome), gain, quiet_steps, count + 1

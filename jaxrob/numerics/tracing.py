@@ -10,8 +10,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 from jax.extend import core
+
+from jaxrob.numerics.arrays import AnyArray
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class _Program:
 class Traced:
     """A function of arguments with fixed shapes. It is a pytree, whose leaves are its constants."""
 
-    arrays: list[Array]
+    arrays: list[AnyArray]
     numbers: Any
     program: _Program = field(metadata={"static": True})
 
@@ -37,17 +38,13 @@ class Traced:
 
 
 def trace(function: Callable[..., Any], *examples: Any) -> tuple[Traced, Any]:
-    """``function`` as it behaves now on arguments shaped like ``examples``, and its result's shape."""
+    """``function`` as it is now, for arguments shaped like ``examples``; and its result's shape."""
     # JAX remembers traces by the function's identity, so give it a new one.
     closed, shape = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*examples)
     jaxpr, numbers, slots = closed.jaxpr, [], []
 
     def lift(value: Any) -> Any:
-        if (
-            not isinstance(value, core.Literal)
-            or value.aval.shape
-            or value.aval.dtype != np.float64
-        ):
+        if not (hasattr(value, "val") and value.aval.shape == () and value.aval.dtype == float):
             return value
         numbers.append(float(value.val))
         slots.append(core.Var(value.aval))

@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 import jax
 
-Values = TypeVar("Values", bound=Any)
+from jaxrob.numerics.arrays import AnyArray
 
 
 @dataclass(frozen=True)
@@ -16,10 +15,10 @@ class Psi(ABC):
     k: float
 
     @abstractmethod
-    def __call__(self, x: Values) -> Values:
+    def __call__(self, x: AnyArray) -> AnyArray:
         """ψ(x)."""
 
-    def weight(self, x: Values) -> Values:
+    def weight(self, x: AnyArray) -> AnyArray:
         """w(x) = ψ(x)/x, which is 1 at zero."""
         xp = x.__array_namespace__()
         size = xp.maximum(xp.abs(x), 1e-100)
@@ -31,10 +30,10 @@ class Psi(ABC):
 class Identity(Psi):
     """No bound at all: the classical limit."""
 
-    def __call__(self, x: Values) -> Values:
+    def __call__(self, x: AnyArray) -> AnyArray:
         return x
 
-    def weight(self, x: Values) -> Values:
+    def weight(self, x: AnyArray) -> AnyArray:
         return x.__array_namespace__().ones_like(x)
 
 
@@ -43,7 +42,7 @@ class Identity(Psi):
 class Huber(Psi):
     """Huber's function: x, clipped to ±k."""
 
-    def __call__(self, x: Values) -> Values:
+    def __call__(self, x: AnyArray) -> AnyArray:
         return x.__array_namespace__().clip(x, -self.k, self.k)
 
 
@@ -56,7 +55,7 @@ class SmoothedHuber(Psi):
     continuous.
     """
 
-    def __call__(self, x: Values) -> Values:
+    def __call__(self, x: AnyArray) -> AnyArray:
         xp, power = x.__array_namespace__(), 10
         offset = power ** (1 / (power + 1))
         corner = self.k - offset**-power

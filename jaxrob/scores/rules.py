@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+
+from jaxrob.numerics.arrays import AnyArray
 
 Rule = Callable[[Any, Array], Array]
 
@@ -23,7 +24,7 @@ def log(distribution: Any, y: Array) -> Array:
 class Tsallis:
     """The rule that `tsallis` returns."""
 
-    gamma: ArrayLike
+    gamma: AnyArray
 
     def __call__(self, distribution: Any, y: Array) -> Array:
         alpha = self.gamma - 1
@@ -34,7 +35,7 @@ class Tsallis:
         return f"tsallis({self.gamma})"
 
 
-def tsallis(gamma: ArrayLike) -> Tsallis:
+def tsallis(gamma: AnyArray) -> Tsallis:
     """The Tsallis score, (γ − 1)·∫f^γ − γ·f(y)^(γ−1), after Dawid, Musio and Ventura (2016).
 
     It is the density power divergence with α = γ − 1. A larger γ is more robust and less efficient:

@@ -25,8 +25,8 @@ def monte_carlo(replicate: Callable[[Array], Any], count: int, *, seed: int = 0)
     """Run ``replicate(key)`` ``count`` times, compiled, and stack what it returns.
 
     Replicate i gets the key ``jax.random.fold_in(jax.random.key(seed), i)``, so its result does not
-    depend on ``count``. The result has the structure of one replicate's, with NumPy arrays that have
-    a row for each.
+    depend on ``count``. The result has the structure of one replicate's, with NumPy arrays that
+    have a row for each.
 
     >>> draws = monte_carlo(lambda key: {"z": jax.random.normal(key, (3,))}, 1000, seed=0)
     >>> draws["z"].shape
@@ -50,8 +50,8 @@ def run_batch(
 ) -> Any:
     """``function(shared, item)`` for each item along the first axis of ``items``.
 
-    ``function`` is the key of the compiled program, so it must not be a closure. ``result`` gives the
-    shapes of one item's result, if they are large enough to count.
+    ``function`` is the key of the compiled program, so it must not be a closure. ``result`` gives
+    the shapes of one item's result, if they are large enough to count.
     """
     from tqdm.auto import tqdm
 

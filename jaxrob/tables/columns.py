@@ -4,13 +4,13 @@ import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-Column = NDArray | pd.Categorical
+Column: TypeAlias = NDArray | pd.Categorical
 
 _NUMBER = re.compile(r"\s*[-+]?[$€£]?\s*[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*")
 
@@ -90,8 +90,8 @@ def read_table(data: Any, names: Iterable[str], extra: Mapping[str, Any] | None 
     if not kept.any():
         worst = max(missing, key=lambda name: missing[name].sum())
         raise ValueError(
-            f"Every row misses a value: {worst!r} is missing in {missing[worst].sum()} of {length}. "
-            "Fill that column in, or leave it out of the model."
+            f"Every row misses a value: {worst!r} is missing in {missing[worst].sum()} of "
+            f"{length}. Fill that column in, or leave it out of the model."
         )
     index = row_labels(data, length)
     if not kept.all():
@@ -121,7 +121,8 @@ def read_weighted(data: Any, names: list[str], weights: Any) -> tuple[Table, NDA
     if (values < 0).any() or not values.any():
         row = np.argmin(values)
         raise ValueError(
-            f"{name!r} is {values[row]} in row {table.index[row]}. Weights cannot be negative, or all zero."
+            f"{name!r} is {values[row]} in row {table.index[row]}. Weights cannot be negative, or "
+            "all zero."
         )
     return table, values
 

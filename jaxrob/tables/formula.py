@@ -48,7 +48,7 @@ def _parse(formula: str) -> MixedFormula:
     sides = _split(formula.replace("\n", " "), "~")
     if len(sides) != 2 or not all(sides):
         raise ValueError(f"needs one '~', with the response before it and terms after. {_EXAMPLE}")
-    fixed, offsets, random = [], [], []
+    fixed, offsets, random = [], [], list[RandomTerm]()
     for sign, term in _signed_terms(sides[1]):
         bars = _split(term[1:-1], "|") if _is_enclosed(term) else []
         is_offset = term.startswith("offset") and _is_enclosed(term[6:].lstrip())

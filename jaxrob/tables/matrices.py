@@ -84,7 +84,7 @@ def orthonormalise(values: NDArray, names: list[str], what: str) -> tuple[NDArra
         raise ValueError(
             f"{what} have {len(names)} columns but {len(values)} rows. Use fewer terms."
         )
-    triangle = np.linalg.qr(values, mode="r")
+    triangle = np.asarray(np.linalg.qr(values, mode="r"))
     lengths = np.linalg.norm(triangle, axis=0)
     for j in np.flatnonzero(np.abs(np.diag(triangle)) <= 1e-10 * lengths):
         shares = np.abs(np.linalg.solve(triangle[:j, :j], triangle[:j, j])) * lengths[:j]

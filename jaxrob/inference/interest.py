@@ -1,0 +1,110 @@
+"""An interest ψ(θ), and the minimum with ψ held fixed."""
+
+import functools
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrob.inference.information import Information
+from jaxrob.inference.kernel import Solved
+from jaxrob.inference.objective import Objective
+from jaxrob.inference.parameters import Space
+from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.matrices import inverse
+from jaxrob.numerics.newton import Outcome, implicit, minimise
+from jaxrob.numerics.tracing import Traced
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Interest:
+    """Some parameters, on their unconstrained scale, or else one function of θ."""
+
+    positions: AnyArray = None
+    function: Traced | None = None
+
+    def __call__(self, space: Space, eta: Array) -> Array:
+        if self.function is None:
+            return eta[self.positions]
+        return self.function(space.constrain(eta))[None]
+
+    def slopes(self, space: Space, eta: Array) -> Array:
+        """∂ψ/∂θ."""
+        return jax.jacfwd(self, argnums=1)(space, eta) / _stretch(space, eta)
+
+    def target(self, space: Space, value: Array) -> Array:
+        """One value of ψ from the user's scale; infinite on or beyond a parameter's bound."""
+        if self.function is not None:
+            return value
+        theta = jnp.clip(value, jnp.array(space.lows), jnp.array(space.highs))
+        return space.unconstrain(theta)[self.positions[0]]
+
+    def spreads(self, space: Space, eta: Array, matrices: Information) -> tuple[Array, Array]:
+        """aᵀK⁻¹a and aᵀVa."""
+        slopes = self.slopes(space, eta)
+        return slopes @ matrices.naive @ slopes.T, slopes @ matrices.sandwich @ slopes.T
+
+
+def _stretch(space: Space, eta: Array) -> Array:
+    """dθ/dη. Each element of θ depends on its own element of η alone."""
+    return jax.jvp(space.constrain, (eta,), (jnp.ones_like(eta),))[1]
+
+
+def hold(
+    objective: Objective, solved: Solved, interest: Interest, start: Array, target: Array
+) -> tuple[Array, Array, Array, Array]:
+    """The minimum at ψ = ``target``, its value, whether ψ got there and whether it converged."""
+    space = objective.space
+    stretch = _stretch(space, solved.eta)
+    naive = solved.information.naive / jnp.outer(stretch, stretch)
+    psi = functools.partial(interest, space)
+    # The directions in which the minimum moves with ψ, to first order.
+    moves = naive @ jax.jacfwd(psi)(start).T
+
+    def correct(eta: Array) -> Array:
+        at, slopes = jax.vmap(lambda move: jax.jvp(psi, (eta,), (move,)), 1, (None, 1))(moves)
+        return eta + moves @ (inverse(slopes) @ (target - at))
+
+    if interest.function is None:
+        free = jnp.ones(len(start), dtype=bool).at[interest.positions].set(False)
+        found = minimise(
+            objective.terms, correct(start), bounded=space.bounded, free=free, max_steps=60
+        )
+        return found.point, found.value, jnp.array(True), found.outcome == int(Outcome.CONVERGED)
+
+    def retract(eta: Array) -> Array:
+        """Slide along the move onto ψ = target. The last two corrections carry the derivatives."""
+        fixed = jax.lax.stop_gradient(eta)
+        slid = jax.lax.fori_loop(0, 6, lambda _, at: correct(at), fixed)
+        return correct(correct(eta + (slid - fixed)))
+
+    # Sliding makes one coordinate redundant.
+    free = jnp.arange(len(start)) != jnp.argmax(moves[:, 0] ** 2 / jnp.diag(naive))
+    found = minimise(
+        lambda eta: objective.terms(retract(eta)),
+        retract(start),
+        bounded=space.bounded,
+        free=free,
+        max_steps=60,
+    )
+    eta = retract(found.point)
+    reached = jnp.all(
+        jnp.abs(psi(eta) - target) <= 1e-6 * jnp.abs(target - psi(start)) + 1e-13 * jnp.abs(target)
+    )
+    return eta, found.value, reached, found.outcome == int(Outcome.CONVERGED)
+
+
+def differentiable(objective: Objective, interest: Interest, eta: Array, target: Array) -> Array:
+    """A minimum from `hold`, with its derivative in the data and the target."""
+    psi, size = functools.partial(interest, objective.space), len(eta)
+
+    def lagrange(unknowns: Array) -> Array:
+        at, pullback = jax.vjp(psi, unknowns[:size])
+        slope = objective.gradient(unknowns[:size]) - pullback(unknowns[size:])[0]
+        return jnp.concatenate([slope, at - target])
+
+    slopes = jax.jacfwd(psi)(eta)
+    multipliers = inverse(slopes @ slopes.T) @ slopes @ objective.gradient(eta)
+    return implicit(lagrange, jax.lax.stop_gradient(jnp.concatenate([eta, multipliers])))[:size]

@@ -1,0 +1,25 @@
+"""Choices inside a compiled program."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+Tree = TypeVar("Tree")
+Code = TypeVar("Code", bound=IntEnum)
+
+
+def choose(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
+    """``jnp.where`` for pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def first_that_holds(conditions: Mapping[Code, Array], otherwise: Code) -> Array:
+    """The code of the first true condition."""
+    code = jnp.array(int(otherwise), dtype=int)
+    for name, holds in reversed(list(conditions.items())):
+        code = jnp.where(holds, int(name), code)
+    return code

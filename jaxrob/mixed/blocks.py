@@ -168,13 +168,13 @@ def factorise(
     for stage in range(root):
         covariance, later = covariances[stage], range(stage + 1, root + 1)
         block = curvatures[stage] + matmul(products[stage, stage], covariance)
-        pivots.append(pivot := inverse(block))
+        pivots.append(pivot := stored(inverse(block)))
         for g in later:
             border = matmul(pivot, products[stage, g])
             if len(covariance) > 1:
                 # Refine: a large Σ would magnify the rounding of a level with too few rows.
                 border += matmul(pivot, products[stage, g] - matmul(block, border))
-            borders[stage, g] = border
+            borders[stage, g] = stored(border)
         for f, g in combinations_with_replacement(later, 2):
             effect = matmul(covariance, borders[stage, g])
             products[f, g] -= layout.up(stage, f, products[stage, f], effect)
@@ -236,6 +236,7 @@ def selected_inverse(layout: Layout, factors: Factorisation) -> Inverse:
             for f in later:
                 entry = layout.down(stage, min(f, g), entries[min(f, g), max(f, g)])
                 loads -= matmul(factors.borders[stage, f], entry if f <= g else entry.mT)
+            loads = stored(loads)
             entries[stage, g] = matmul(covariance, loads)
             explained -= matmul(loads, factors.borders[stage, g].mT)
         entries[stage, stage] = matmul(covariance, pivot + matmul(explained, covariance))

@@ -13,10 +13,11 @@ _LARGEST_UNROLLED = 4
 def stored(values: Array) -> Array:
     """``values``, computed once and kept.
 
-    XLA otherwise repeats cheap arithmetic inside everything that reads its result, even for each
-    row of a gather. It never repeats a division, and the barrier hides that this one is by 1.
+    XLA on a CPU otherwise fuses the arithmetic into a gather that reads it, and repeats it for every
+    row. It cannot fuse a scatter, and the barrier hides that this one is a copy.
     """
-    return values / jax.lax.optimization_barrier(1.0)
+    places = jax.lax.optimization_barrier(jnp.arange(len(values), dtype=jnp.int32))
+    return jax.ops.segment_sum(values, places, len(values), mode="promise_in_bounds")
 
 
 def matmul(left: Array, right: Array) -> Array:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize
 
 import jaxrob
 from jaxrob import FitError, families, scores
@@ -21,7 +22,14 @@ def test_the_spherical_rule_fits_clean_samples():
     assert all(fit.converged for fit in fits)
     assert_allclose(estimates, np.tile([1, 2, 0.5], (100, 1)), atol=0.5)
     assert estimates[:, 2].min() > 0.15
-    assert_allclose(estimates.mean(axis=0), [1, 2, 0.5], atol=0.04)
+
+    def loss(theta, data):
+        z = (data.y - theta[0] - theta[1] * data.x).to_numpy() / theta[2]
+        return -np.sum(np.exp(-(z**2) / 2)) / theta[2] ** 0.5
+
+    for seed, estimate in enumerate(estimates):
+        direct = minimize(loss, [1, 2, 0.5], line_data(seed), method="Nelder-Mead", tol=1e-8)
+        assert_allclose(estimate, direct.x, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["number", "array", "jitted"])

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxrob.mixed.blocks import Blocks
 from jaxrob.mixed.methods import Evaluation, Method, classical
-from jaxrob.mixed.problem import Problem, Spectrum
+from jaxrob.mixed.problem import Problem, Spectrum, Term
 from jaxrob.mixed.scales import Reference
 from jaxrob.mixed.tau import TauTable, tau_table
 from jaxrob.numerics.matrices import congruence, diagonal, eigh, matmul, outer
@@ -21,6 +21,9 @@ class DasVar(Method):
     """Each residual and effect is compared with its variance under the linearisation."""
 
     zero_attracts: ClassVar[bool] = True
+
+    def ranks(self, term: Term) -> Array:
+        return term.size * (term.ranks > 0)
 
     def evaluate(self, problem: Problem, products: Blocks, spectra: list[Spectrum]) -> Evaluation:
         return _linearised(problem, products, spectra)[1]
@@ -65,10 +68,9 @@ def _units(spectrum: Spectrum) -> Array:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class DasTau(Method):
+class DasTau(DasVar):
     """Each term of the scale equations has mean zero under the linearisation."""
 
-    zero_attracts: ClassVar[bool] = True
     rows: TauTable
     terms: list[TauTable]
 

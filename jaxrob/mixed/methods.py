@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxrob.mixed import blocks
 from jaxrob.mixed.blocks import Blocks, Factorisation, Inverse
-from jaxrob.mixed.problem import Problem, Spectrum
+from jaxrob.mixed.problem import Problem, Spectrum, Term
 from jaxrob.mixed.scales import Reference, level_information
 
 
@@ -28,6 +28,10 @@ class Method:
     is_classical: ClassVar[bool] = False
     # Whether a variance of zero attracts the iteration even where there is a better root.
     zero_attracts: ClassVar[bool] = False
+
+    def ranks(self, term: Term) -> Array:
+        """The dimension that each level's weights are set for: the rank of its Tₖ."""
+        return term.ranks
 
     def evaluate(self, problem: Problem, products: Blocks, spectra: list[Spectrum]) -> Evaluation:
         """The method's terms at these covariances."""

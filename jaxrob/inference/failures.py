@@ -37,16 +37,17 @@ def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: 
             "No minimum fits at least half of the rows. Check that the model suits the bulk of the "
             "data, or try a less robust rule (a smaller γ)."
         )
+    vanished = abs(solved.value) < 1e-30 * np.abs(losses).sum() and np.abs(hessian).max() < 1e-20
+    if solved.outcome == Outcome.RUNS_AWAY or vanished:
+        raise FitError(
+            "There is no finite minimum: the loss keeps falling as a parameter grows, as it does "
+            "for separated binary data. Drop the term that separates them, or add a penalty."
+        )
     if solved.outcome == Outcome.FLAT or (np.diag(hessian) == 0).any():
         raise FitError(
             f"The loss has no curvature in {_listed(labels[_flat_directions(hessian)])}, so the "
             "data do not identify it there. Drop or fix a redundant parameter, make the loss "
             "smooth, or start nearer the data."
-        )
-    if solved.outcome == Outcome.RUNS_AWAY or abs(solved.value) < 1e-30 * np.abs(losses).sum():
-        raise FitError(
-            "There is no finite minimum: the loss keeps falling as a parameter grows, as it does "
-            "for separated binary data. Drop the term that separates them, or add a penalty."
         )
     return (
         "The fit did not converge, so its results are not estimates. Check that the loss is "

@@ -116,7 +116,9 @@ def _sweep(
     unknowns, reaches = [], [jnp.full(1, _REACH)]
     for i, (term, spectrum) in enumerate(zip(problem.terms, spectra, strict=True)):
         loads = term.of(solution.loads) / (sigma * jnp.exp(change))
-        balance = scales.level_balance(replace(term, ranks=method.ranks(term)), spectrum, loads, evaluation.reference.levels[i])
+        balance = scales.level_balance(
+            replace(term, ranks=method.ranks(term)), spectrum, loads, evaluation.reference.levels[i]
+        )
         information = scales.level_information(term, spectrum, evaluation.inverse.information)
         lowest, reach = _limits(spectrum, change, method.zero_attracts)
         reaches.append(jnp.full(term.size * (term.size + 1) // 2, reach))

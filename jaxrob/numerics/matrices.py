@@ -13,8 +13,8 @@ _LARGEST_UNROLLED = 4
 def stored(values: Array) -> Array:
     """``values``, computed once and kept.
 
-    XLA on a CPU otherwise fuses the arithmetic into a gather that reads it, and repeats it for every
-    row. It cannot fuse a scatter, and the barrier hides that this one is a copy.
+    XLA on a CPU otherwise fuses the arithmetic into a gather that reads it, and repeats it for
+    every row. It cannot fuse a scatter, and the barrier hides that this one is a copy.
     """
     places = jax.lax.optimization_barrier(jnp.arange(len(values), dtype=jnp.int32))
     return jax.ops.segment_sum(values, places, len(values), mode="promise_in_bounds")

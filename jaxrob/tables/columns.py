@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -22,6 +22,7 @@ class Table:
     columns: dict[str, Column]
     index: pd.Index  # the user's labels of the rows kept
     kept: NDArray  # True for each of the user's rows that is here
+    factors: frozenset[str]  # the columns that came as pandas categories
 
     def __len__(self) -> int:
         return len(self.index)
@@ -38,14 +39,19 @@ class Table:
             raise ValueError(_not_numbers(name, column.categories))
         return require_finite(column, f"Column {name!r}", self.index)
 
-    def refuse_numbers_as_text(self, name: str) -> None:
-        """Stop a numeric column that was read as text from becoming a factor."""
+    def check_covariate(self, name: str) -> None:
+        """Stop a column that was hardly meant as a factor from becoming one."""
         column = self.columns[name]
-        if isinstance(column, pd.Categorical) and not column.ordered:
-            numeric = [isinstance(v, str) and bool(_NUMBER.fullmatch(v)) for v in column.categories]
-            if np.mean(numeric) > 0.5:
-                problem = _not_numbers(name, column.categories)
-                raise ValueError(f"{problem} If it is a factor, write C({name}).")
+        if not isinstance(column, pd.Categorical) or name in self.factors:
+            return
+        numeric = [isinstance(v, str) and bool(_NUMBER.fullmatch(v)) for v in column.categories]
+        if np.mean(numeric) > 0.5:
+            problem = _not_numbers(name, column.categories)
+        elif column.categories.inferred_type.startswith(("date", "time")):
+            problem = f"Column {name!r} holds dates or times. Convert it to a number, such as days."
+        else:
+            return
+        raise ValueError(f"{problem} If it is a factor, write C({name}).")
 
 
 def column_names(data: Any) -> list[str]:
@@ -73,7 +79,7 @@ def require_finite(values: Any, what: str, index: pd.Index | None = None) -> NDA
     return values
 
 
-def read_table(data: Any, names: Iterable[str], extra: Mapping[str, Any] | None = None) -> Table:
+def read_table(data: Any, names: Collection[str], extra: Mapping[str, Any] | None = None) -> Table:
     """Copy the named columns, and ``extra`` ones that were given as arrays."""
     raw = _raw_columns(data)
     columns = {name: _as_column(name, raw[name]) for name in names}
@@ -97,7 +103,10 @@ def read_table(data: Any, names: Iterable[str], extra: Mapping[str, Any] | None 
     if not kept.all():
         index = index[kept]
         columns = {name: _without_unused(column[kept]) for name, column in columns.items()}
-    return Table(columns, index, kept)
+    factors = (
+        name for name in names if isinstance(getattr(raw[name], "dtype", None), pd.CategoricalDtype)
+    )
+    return Table(columns, index, kept, frozenset(factors))
 
 
 def row_labels(data: Any, length: int) -> pd.Index:
@@ -113,6 +122,14 @@ def read_weighted(data: Any, names: list[str], weights: Any) -> tuple[Table, NDA
     if isinstance(weights, str):
         require_column(weights, column_names(data), "weights=")
         name, table = weights, read_table(data, [*names, weights])
+    elif (
+        isinstance(weights, pd.Series)
+        and isinstance(data, pd.DataFrame)
+        and not weights.index.equals(data.index)
+    ):
+        raise ValueError(
+            "weights has another index than the data. Give a column's name or an array."
+        )
     else:
         name, table = "weights", read_table(data, names, {"weights=": weights})
     values = table.numbers(weights if isinstance(weights, str) else "weights=")

@@ -59,10 +59,14 @@ def model_matrix(terms: str, table: Table) -> ModelMatrix:
         return ModelMatrix(np.ones((len(table), 1)), [INTERCEPT], None)
     for factor in _factors(terms):
         if factor.expr in table.columns:
-            table.refuse_numbers_as_text(factor.expr)
+            table.check_covariate(factor.expr)
     columns = {name: table.columns[name] for name in required_columns(terms, table.columns)}
     frame = pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False)
-    return _checked(_evaluate(_formula(terms), frame), table)
+    matrix = _checked(_evaluate(_formula(terms), frame), table)
+    for expression, (_, state) in matrix.spec.encoder_state.items():
+        if len(state.get("categories", ())) == 1:
+            raise ValueError(f"The factor {expression!r} has one level. Drop it from the formula.")
+    return matrix
 
 
 def model_vector(expression: str, table: Table) -> NDArray:

@@ -26,14 +26,14 @@ class Units:
 class _Recorder(Mapping[str, Any]):
     """A stand-in for one row, which notes the columns that are read from it."""
 
-    def __init__(self, data: Any) -> None:
-        self.data, self.names, self.read = data, column_names(data), dict[str, Any]()
+    def __init__(self, data: Any, whole: bool) -> None:
+        self.data, self.names, self.whole = data, column_names(data), whole
+        self.read: dict[str, NDArray] = {}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.read:
             require_column(name, self.names, "Your function")
-            table = read_table(self.data, [name])
-            self.read[name] = _numbers(table, name, check=False)
+            self.read[name] = _numbers(read_table(self.data, [name]), name, self.whole)
         return jnp.zeros(self.read[name].shape[1:], self.read[name].dtype)
 
     def __contains__(self, name: object) -> bool:
@@ -50,34 +50,39 @@ def read_units(
     data: Any, weights: Any, reader: Callable[[Any], Any], response: str | None = None
 ) -> Units:
     """Keep the columns that ``reader(row)`` reads, and the rows that miss none of them."""
-    if isinstance(data, list | tuple) or (hasattr(data, "shape") and not hasattr(data, "columns")):
-        if response is not None:
-            raise ValueError(
-                f"data is an array, so it has no column {response!r}. Give {{{response!r}: data}}."
-            )
-        table, case_weights = read_weighted({_ARRAY: data}, [_ARRAY], weights)
-        return Units(_numbers(table, _ARRAY), case_weights, table)
-    row = _Recorder(data)
+    is_array = isinstance(data, list | tuple) or (
+        hasattr(data, "shape") and not hasattr(data, "columns")
+    )
+    if is_array and response is not None:
+        raise ValueError(
+            f"data is an array, so it has no column {response!r}. Give {{{response!r}: data}}."
+        )
+    columns = {_ARRAY: data} if is_array else data
     if response is not None:
-        require_column(response, row.names, "response=")
-        row[response]
+        require_column(response, column_names(data), "response=")
 
-    def read() -> None:
-        reader(row)
+    def record(whole: bool) -> _Recorder:
+        row = _Recorder(columns, whole)
 
-    jax.eval_shape(read)
-    if not row.read:
+        def read() -> None:
+            reader(row[_ARRAY] if is_array else row)
+
+        jax.eval_shape(read)
+        return row
+
+    try:
+        row = record(whole=False)
+    except (TypeError, IndexError):
+        # The function may index with a column, or do logic on it.
+        row = record(whole=True)
+    names = [*row.read, *([] if response is None else [response])]
+    if not names:
         raise ValueError("Your function reads no column of the data. Read one, like row['y'].")
-    table, case_weights = read_weighted(data, list(row.read), weights)
-    columns = {name: _numbers(table, name) for name in row.read}
-    if response is not None:
-        columns[response] = columns[response].astype(float)
-    return Units(columns, case_weights, table)
+    table, case_weights = read_weighted(columns, names, weights)
+    arrays = {name: _numbers(table, name, row.whole and name != response) for name in names}
+    return Units(arrays[_ARRAY] if is_array else arrays, case_weights, table)
 
 
-def _numbers(table: Table, name: str, *, check: bool = True) -> NDArray:
-    """Whole numbers stay whole, so that they can index a parameter."""
-    column = table.columns[name]
-    if isinstance(column, np.ndarray) and (column.dtype.kind == "i" or not check):
-        return column
-    return table.numbers(name)
+def _numbers(table: Table, name: str, whole: bool) -> NDArray:
+    numbers = table.numbers(name)
+    return numbers.astype(int) if whole and (numbers == np.round(numbers)).all() else numbers

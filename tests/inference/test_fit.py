@@ -102,6 +102,16 @@ def test_only_the_columns_used_can_drop_a_row():
     assert_allclose(fit.params, fit_line(data[:50]).params)
 
 
+def test_whole_numbers_are_floats_unless_they_index():
+    data = {"g": np.arange(20) % 2, "y": np.arange(20)}
+    pooled = jaxrob.fit_loss(squares, data, init={"a": 0})
+    assert_allclose(pooled.estimator({"y": data["y"] + 0.5}).params["a"], 10)
+    split = jaxrob.fit_loss(
+        lambda p, row: (row["y"] - p["a"][row["g"]]) ** 2, data, init={"a": [0, 0]}
+    )
+    assert_allclose(split.params, [9, 10])
+
+
 def squares(p, row):
     return (row["y"] - p["a"]) ** 2
 
@@ -116,7 +126,7 @@ def squares(p, row):
         (lambda p, row: row["y"] * jnp.ones(3), r"shape \(3,\). Return one number"),
         (lambda p, row: jnp.log(p["a"]) + row["y"], "not finite at the starting values.*positive"),
         (lambda p, row: jnp.abs(row["y"] - p["a"]), "no curvature in 'a'"),
-        (lambda p, row: jnp.exp(-p["a"] * row["y"] ** 2), "no finite minimum|no curvature"),
+        (lambda p, row: jnp.exp(-p["a"] * row["y"] ** 2), "no finite minimum"),
     ],
 )
 def test_bad_loss(loss, message):

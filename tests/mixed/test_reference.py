@@ -80,3 +80,10 @@ def test_constants(size, expected):
 def test_blocks_of_any_size_are_95_percent_efficient(size):
     psi = bounds_for(SmoothedHuber(1.345), 1.345, size).psi
     assert size_efficiency(psi, size) == pytest.approx(0.95, abs=2e-4)
+
+
+def test_dasvar_with_levels_of_one_row():
+    data = table("sleepstudy").query("Subject not in (308, 330, 333, 350, 369) or Days == 4")
+    fit = fit_mixed("Reaction ~ Days + (Days | Subject)", data, method="DASvar")
+    robustlmm = [17.34825, 903.2055, 17.75763, 17.75763, 31.31113]  # version 3.5.0-1
+    assert_allclose([fit.sigma, *fit.cov_re["Subject"].to_numpy().flat], robustlmm, rtol=1e-4)

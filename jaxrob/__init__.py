@@ -8,6 +8,7 @@ from jaxrob.inference.confidence import ProfileWarning
 from jaxrob.inference.fitting import fit, fit_composite, fit_loss
 from jaxrob.inference.parameters import between, positive
 from jaxrob.mixed.fitting import fit_mixed
+from jaxrob.mixed.summary import compare
 from jaxrob.simulation.runner import monte_carlo
 
 jax.config.update("jax_enable_x64", True)
@@ -17,6 +18,7 @@ __all__ = [
     "FitError",
     "ProfileWarning",
     "between",
+    "compare",
     "datasets",
     "families",
     "fit",

@@ -8,11 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxrob.inference.checks import ConvergenceWarning, FitError, require_probability
-from jaxrob.report.summary import Summary, interval_table
+from jaxrob.report.summary import Summarised, Summary, interval_table
 
 
 @dataclass(frozen=True, repr=False)
-class Batch:
+class Batch(Summarised):
     """A row for each data set. A refit that failed keeps its row, filled with NaN."""
 
     params: pd.DataFrame
@@ -32,12 +32,6 @@ class Batch:
         facts = {"Refits": f"{len(self.converged):,}", "Failed": f"{self.failures:,}"}
         return Summary("Batch of refits", facts, {"Estimates": table})
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
 
 @dataclass(frozen=True, repr=False)
 class Bootstrap(Batch):
@@ -45,11 +39,10 @@ class Bootstrap(Batch):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals."""
-        tail = require_probability("alpha", alpha) / 2
-        draws = self._successes(self.params)
-        return interval_table(draws.quantile(tail), draws.quantile(1 - tail), draws.columns)
+        return self._percentiles(self.params, alpha)
 
-    def _successes(self, draws: pd.DataFrame) -> pd.DataFrame:
+    def _percentiles(self, draws: pd.DataFrame, alpha: float) -> pd.DataFrame:
+        tail = require_probability("alpha", alpha) / 2
         if not self.converged.any():
             raise FitError("Every refit failed, so there is no interval. Try a simpler model.")
         if self.failures:
@@ -57,4 +50,4 @@ class Bootstrap(Batch):
                 f"{self.failures} of {len(draws)} refits failed; the intervals are from the rest."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return draws[self.converged]
+        return interval_table(draws.quantile(tail), draws.quantile(1 - tail), draws.columns)

@@ -20,13 +20,13 @@ from jaxrob.inference.hypotheses import TestResult
 from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
 from jaxrob.numerics.precision import require_float64
-from jaxrob.report.summary import Summary, interval_columns, interval_table
+from jaxrob.report.summary import Summarised, Summary, interval_columns, interval_table
 from jaxrob.scores.rules import Rule
 from jaxrob.simulation.runner import require_count, run_batch
 from jaxrob.tables.units import Units
 
 
-class Fit:
+class Fit(Summarised):
     """Estimates, with their sandwich covariance, confidence distributions and tests."""
 
     def __init__(
@@ -198,12 +198,6 @@ class Fit:
     def bootstrap(self, count: int, *, seed: int = 0) -> Bootstrap:
         """Refit to ``count`` data sets from `simulate`."""
         return Bootstrap(**vars(self.refit(self.simulate(count, seed=seed))))
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def _estimate(self) -> Estimate:
         if not self.converged:

@@ -11,25 +11,11 @@ from jax.scipy.special import betainc
 from jax.typing import ArrayLike
 
 from jaxrob.inference.hypotheses import TestResult
-from jaxrob.inference.parameters import Space
+from jaxrob.mixed.components import Names
 from jaxrob.mixed.kernel import Model, Parameters
 from jaxrob.mixed.satterthwaite import uncertainty
 from jaxrob.numerics.arrays import AnyArray
-from jaxrob.numerics.matrices import block_diagonal, inverse
-
-
-@dataclass(frozen=True)
-class Names:
-    """The coefficients' names, and the kernels' terms that belong to each grouping factor."""
-
-    space: Space
-    groups: tuple[tuple[str, tuple[int, ...]], ...]
-
-    def by_group(self, covariances: list[Any]) -> dict[str, Any]:
-        """A covariance for each term, as one for each grouping factor."""
-        return {
-            name: block_diagonal([covariances[t] for t in terms]) for name, terms in self.groups
-        }
+from jaxrob.numerics.matrices import inverse
 
 
 @jax.tree_util.register_dataclass

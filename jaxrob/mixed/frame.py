@@ -107,14 +107,15 @@ def read_frame(formula: str, data: Any, weights: Any) -> Frame:
     return frame
 
 
-def predictors(parts: MixedFormula, available: list[str], *, random: bool = True) -> list[str]:
-    """The columns that the right side reads."""
-    terms = parts.random if random else ()
-    groups = [name for term in terms for name in term.groups]
-    for name in groups:
+def predictors(
+    parts: MixedFormula, available: list[str], *, effects: bool = True, groups: bool = True
+) -> list[str]:
+    """The columns that the right side reads, with or without the random effects' and groups'."""
+    factors = [name for term in parts.random for name in term.groups if groups]
+    for name in factors:
         require_column(name, available, "The formula")
-    expressions = [parts.fixed, *parts.offsets, *(term.effects for term in terms)]
-    return [name for part in expressions for name in required_columns(part, available)] + groups
+    expressions = [parts.fixed, *parts.offsets, *(term.effects for term in parts.random if effects)]
+    return [name for part in expressions for name in required_columns(part, available)] + factors
 
 
 def offset_of(parts: MixedFormula, table: Table) -> NDArray:

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from jaxrob.inference.checks import require_probability
 from jaxrob.mixed.frame import Frame, offset_of, predictors
-from jaxrob.tables.columns import column_names, read_table, row_labels
+from jaxrob.mixed.satterthwaite import Uncertainty
+from jaxrob.tables.columns import column_names, read_table, require_finite, row_labels
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,43 @@ class Rows:
         everywhere[self.kept] = values
         return pd.Series(everywhere, self.index)
 
+    def precisions(self, weights: Any) -> NDArray:
+        """One weight for all the rows, or one for each."""
+        values = require_finite(weights, "weights")
+        if values.shape not in ((), self.kept.shape) or (values <= 0).any():
+            raise ValueError("weights must be one positive number, or one for each row.")
+        return np.broadcast_to(values, self.kept.shape)[self.kept]
 
-def read_rows(frame: Frame, data: Any, *, random: bool, new_levels: bool) -> Rows:
-    """The design of ``data``, or of the fitted rows."""
-    terms = frame.terms if random else []
+    def intervals(
+        self, mean: NDArray, variances: NDArray, uncertainty: Uncertainty, alpha: float
+    ) -> pd.DataFrame:
+        """t intervals, on the degrees of freedom of each row's population mean."""
+        from scipy.special import stdtrit
+
+        # A row whose fixed part is zero borrows the degrees of freedom of the coefficients' sum.
+        df = uncertainty.df(self.fixed + ~self.fixed.any(axis=1, keepdims=True))
+        margin = np.sqrt(variances) * stdtrit(df, 1 - require_probability("alpha", alpha) / 2)
+        columns = {
+            "estimate": mean,
+            "se": np.sqrt(variances),
+            "lower": mean - margin,
+            "upper": mean + margin,
+        }
+        return pd.DataFrame(
+            {name: self.labelled(values).to_numpy() for name, values in columns.items()}, self.index
+        )
+
+
+def read_rows(
+    frame: Frame, data: Any, *, random: bool, new_levels: bool, slopes: bool = False
+) -> Rows:
+    """The design of ``data``, or of the fitted rows.
+
+    Without ``random``, the random terms are left out, or with ``slopes`` are kept for new levels.
+    """
+    terms = frame.terms if random or slopes else []
     if data is None:
-        own = [(term.values, term.grouping.codes) for term in terms]
+        own = [(term.values, np.where(random, term.grouping.codes, -1)) for term in terms]
         return Rows(
             frame.table.index,
             np.ones(len(frame.table), bool),
@@ -50,7 +83,9 @@ def read_rows(frame: Frame, data: Any, *, random: bool, new_levels: bool) -> Row
             own,
         )
 
-    table = read_table(data, predictors(frame.parts, column_names(data), random=random))
+    table = read_table(
+        data, predictors(frame.parts, column_names(data), effects=bool(terms), groups=random)
+    )
     levels = {name: g.locate(table) for name, g in frame.groupings.items() if random}
     for name, codes in levels.items():
         if (codes < 0).any() and not new_levels:
@@ -66,5 +101,11 @@ def read_rows(frame: Frame, data: Any, *, random: bool, new_levels: bool) -> Row
         table.kept,
         offset_of(frame.parts, table),
         frame.fixed.rebuild(table),
-        [(term.matrix.rebuild(table)[:, term.span], levels[term.grouping.name]) for term in terms],
+        [
+            (
+                term.matrix.rebuild(table)[:, term.span],
+                levels.get(term.grouping.name, np.full(len(table), -1)),
+            )
+            for term in terms
+        ],
     )

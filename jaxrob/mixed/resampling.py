@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,14 @@ from numpy.typing import NDArray
 from jaxrob.inference.batch import Batch, Bootstrap
 from jaxrob.inference.checks import require_choice
 from jaxrob.mixed import kernel
-from jaxrob.mixed.estimate import Names
+from jaxrob.mixed.components import Names
 from jaxrob.mixed.frame import Frame
 from jaxrob.mixed.kernel import Model
 from jaxrob.simulation.runner import require_count, run_batch
 from jaxrob.tables.columns import require_finite
+
+if TYPE_CHECKING:
+    from jaxrob.mixed.result import MixedFit
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,11 +28,25 @@ class MixedBatch(Batch):
 
     sigma: NDArray
     cov_re: dict[str, NDArray]
+    components: pd.DataFrame  # the same, as standard deviations and correlations
 
 
 @dataclass(frozen=True, repr=False)
 class MixedBootstrap(MixedBatch, Bootstrap):
     """Refits to responses that were drawn from a mixed model."""
+
+    def components_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Percentile intervals for the standard deviations and correlations."""
+        return self._percentiles(self.components, alpha)
+
+
+@dataclass(frozen=True)
+class VarianceTest:
+    """A simulated test that a variance is zero."""
+
+    statistic: float  # the effect's standard deviation over σ
+    pvalue: float
+    failures: int  # refits that failed, which count against rejecting
 
 
 def simulate(
@@ -60,6 +77,23 @@ def simulate(
     return y
 
 
+def variance_test(
+    fit: "MixedFit", group: str, effect: str | None, count: int, seed: int
+) -> VarianceTest:
+    """Refit to responses from the fitted model without that effect."""
+    covariance = fit.cov_re[require_choice("group", group, fit.cov_re)]
+    if effect is None and len(covariance) == 1:
+        effect = covariance.index[0]
+    j = covariance.index.get_loc(require_choice("effect", effect, covariance.index))
+    others = np.arange(len(covariance)) != j
+    null = fit.refit(
+        fit.simulate(count, seed=seed, params={group: covariance * np.outer(others, others)})
+    )
+    statistic = float(covariance.iloc[j, j] ** 0.5 / fit.sigma)
+    smaller = np.sum(null.cov_re[group][:, j, j] ** 0.5 / null.sigma < statistic)
+    return VarianceTest(statistic, float(1 - smaller / (count + 1)), null.failures)
+
+
 def _root(name: str, covariance: Any, size: int) -> NDArray:
     matrix = np.atleast_2d(covariance)
     if (
@@ -79,7 +113,14 @@ def refit(model: Model, names: Names, responses: NDArray) -> MixedBatch:
     """Fit each padded response."""
     beta, errors, converged, sigma, covariances = run_batch(_refit, model, responses)
     params, bse = (pd.DataFrame(values, columns=names.space.labels) for values in (beta, errors))
-    return MixedBatch(params, bse, converged, sigma, names.by_group(covariances))
+    return MixedBatch(
+        params,
+        bse,
+        converged,
+        sigma,
+        names.by_group(covariances),
+        names.components(sigma, covariances),
+    )
 
 
 def _refit(model: Model, y: Array) -> tuple[Any, ...]:

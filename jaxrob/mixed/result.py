@@ -1,7 +1,7 @@
 """The result of a mixed model fit."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,17 +9,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jaxrob.inference.checks import FitError, fitted_rows, require_probability
+from jaxrob.inference.checks import FitError, fitted_rows, require_choice
 from jaxrob.inference.hypotheses import TestResult
 from jaxrob.inference.parameters import read_init
-from jaxrob.mixed import kernel, prediction, resampling, summary
-from jaxrob.mixed.estimate import MixedEstimate, Names
+from jaxrob.mixed import kernel, leverage, marginal, prediction, resampling, summary
+from jaxrob.mixed.components import Names
+from jaxrob.mixed.contrasts import Coefficients
+from jaxrob.mixed.estimate import MixedEstimate
 from jaxrob.mixed.frame import Frame
 from jaxrob.mixed.kernel import Details, Model, Parameters
+from jaxrob.mixed.plots import MixedPlots
 from jaxrob.mixed.resampling import MixedBatch, MixedBootstrap
-from jaxrob.mixed.satterthwaite import Uncertainty, uncertainty
+from jaxrob.mixed.satterthwaite import uncertainty
 from jaxrob.numerics.precision import require_float64
-from jaxrob.report.summary import Summary, interval_table
+from jaxrob.report.summary import Summarised, Summary, interval_table
 
 NOT_CONVERGED = (
     "The fit did not converge: the scoring equations do not hold, so its numbers are not "
@@ -27,7 +30,7 @@ NOT_CONVERGED = (
 )
 
 
-class MixedFit:
+class MixedFit(Summarised):
     """A fitted linear mixed model. Results for rows keep the labels and order of the user's."""
 
     def __init__(
@@ -42,7 +45,7 @@ class MixedFit:
     ) -> None:
         self._frame, self._model, self._y = frame, model, y
         self._fitted, self._details, self._settings = fitted, details, settings
-        self.method = method
+        self.formula, self.method = frame.formula, method
         self.converged = bool(fitted.converged)
         self.sigma = float(fitted.sigma)
         self.nobs = len(frame.table)
@@ -69,21 +72,49 @@ class MixedFit:
     @property
     def df(self) -> pd.Series:
         """Satterthwaite's degrees of freedom for each coefficient."""
-        return pd.Series(self._uncertainty.df(np.eye(len(self.params))), self.params.index)
+        return self._t_tests(0.05)["df"].rename(None)
 
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values for each coefficient being zero."""
-        from scipy.special import stdtr
-
-        return 2 * stdtr(self.df, -self.tvalues.abs())
+        return self._t_tests(0.05)["p"].rename(None)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """t intervals of level 1 − ``alpha``."""
-        from scipy.special import stdtrit
+        table = self._t_tests(alpha)
+        return interval_table(table["lower"], table["upper"], table.index)
 
-        margin = self.bse * stdtrit(self.df, 1 - require_probability("alpha", alpha) / 2)
-        return interval_table(self.params - margin, self.params + margin, self.params.index)
+    def contrast(self, contrasts: Any, alpha: float = 0.05) -> pd.DataFrame:
+        """t tests and intervals for linear contrasts of the coefficients.
+
+        Give weights by name, as a dict or as a DataFrame with a row for each contrast, or a matrix.
+        """
+        return self._coefficients.t_tests(*self._coefficients.read(contrasts), alpha)
+
+    def anova(self) -> pd.DataFrame:
+        """A type III F test for each term of the fixed part."""
+        return self._coefficients.f_tests(marginal.term_hypotheses(self._frame))
+
+    def marginal_means(
+        self,
+        by: str | Sequence[str],
+        *,
+        at: Mapping[str, Any] | None = None,
+        slope: str | None = None,
+        alpha: float = 0.05,
+    ) -> marginal.MarginalMeans:
+        """The population mean at each level of ``by``, or its derivative in the column ``slope``.
+
+        Other factors are averaged with equal weights, and covariates are held at their means,
+        unless ``at`` gives their values.
+        """
+        return marginal.marginal_means(self._frame, self._coefficients, by, at or {}, slope, alpha)
+
+    def test_variance(
+        self, group: str, effect: str | None = None, *, count: int = 999, seed: int = 0
+    ) -> resampling.VarianceTest:
+        """Test that one effect of ``group`` has no variance, by ``count`` simulated refits."""
+        return resampling.variance_test(self, group, effect, count, seed)
 
     def test(self, null: Mapping[str, float]) -> TestResult:
         """The F test of the coefficients' values in ``null``. Its df is the denominator's."""
@@ -102,6 +133,11 @@ class MixedFit:
         }
 
     @property
+    def components(self) -> pd.Series:
+        """The standard deviations and correlations of the random effects, and σ."""
+        return self._names.components(self.sigma, self._fitted.covariances).iloc[0].rename(None)
+
+    @property
     def singular(self) -> dict[str, bool]:
         """For each grouping factor, whether a variance is zero or the covariance is singular."""
         spectra = self._fitted.spectra
@@ -114,6 +150,11 @@ class MixedFit:
         """The predicted effects of each level, by grouping factor."""
         return self._by_level(self._details.effects)
 
+    @functools.cached_property
+    def random_effects_se(self) -> dict[str, pd.DataFrame]:
+        """The standard errors with which `random_effects` predicts the true effects."""
+        return self._by_level(leverage.effect_errors(self._model, self._fitted))
+
     @property
     def group_weights(self) -> dict[str, pd.DataFrame]:
         """Each level's robustness weight, by grouping factor. Correlated effects share theirs."""
@@ -124,6 +165,28 @@ class MixedFit:
     def resid(self) -> pd.Series:
         """The response less the fitted values."""
         return self._by_row(self._details.residuals)
+
+    @property
+    def wresid(self) -> pd.Series:
+        """The residuals times √weight, which all have about the same variance."""
+        return self.resid * np.sqrt(self._frame.weights)
+
+    @property
+    def leverage(self) -> pd.Series:
+        """The diagonal of the classical hat matrix, at the fitted variances."""
+        rows = prediction.read_rows(self._frame, None, random=True, new_levels=False)
+        return rows.labelled(
+            self._frame.weights * leverage.quadratic_forms(self._model, self._fitted, rows)
+        )
+
+    def down_weighted(self, count: int = 10, below: float = 0.8) -> pd.DataFrame:
+        """Up to ``count`` rows, and levels of each factor, with weights under ``below``."""
+        return summary.down_weighted(self, count, below)
+
+    @property
+    def plot(self) -> MixedPlots:
+        """Diagnostic plots: ``residuals()``, ``qq()`` and ``effects(group)``."""
+        return MixedPlots(self)
 
     @property
     def fittedvalues(self) -> pd.Series:
@@ -147,6 +210,35 @@ class MixedFit:
         return rows.labelled(
             rows.mean(self._fitted.beta, self._in_formula_order(self._details.effects))
         )
+
+    def predict_interval(
+        self,
+        data: Any = None,
+        *,
+        kind: str = "confidence",
+        alpha: float = 0.05,
+        random: bool = True,
+        new_levels: bool = False,
+        weights: Any = 1.0,
+    ) -> pd.DataFrame:
+        """`predict`, with a "confidence" interval for a mean or a "prediction" one for a value.
+
+        ``weights`` are the precisions of those values. With ``random=False`` the mean is the
+        population's, and a response comes from new levels.
+        """
+        require_choice("kind", kind, ("confidence", "prediction"))
+        population = not random and kind == "confidence"
+        rows = prediction.read_rows(
+            self._frame, data, random=random, new_levels=new_levels, slopes=not population
+        )
+        if population:
+            variances = np.sum((rows.fixed @ self._fitted.cov_beta) * rows.fixed, axis=1)
+        else:
+            variances = leverage.mean_variances(self._model, self._fitted, rows)
+        if kind == "prediction":
+            variances = variances + self.sigma**2 / rows.precisions(weights)
+        mean = rows.mean(self._fitted.beta, self._in_formula_order(self._details.effects))
+        return rows.intervals(mean, variances, self._coefficients.uncertainty, alpha)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The coefficients, the variance components, and what was down-weighted."""
@@ -192,16 +284,13 @@ class MixedFit:
         """Refit to ``count`` responses from `simulate`."""
         return MixedBootstrap(**vars(self.refit(self.simulate(count, seed=seed))))
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
     @functools.cached_property
-    def _uncertainty(self) -> Uncertainty:
+    def _coefficients(self) -> Coefficients:
         self._require_convergence()
-        return jax.device_get(uncertainty(self._model, self._y, self._fitted))
+        spread = jax.device_get(uncertainty(self._model, self._y, self._fitted))
+        return Coefficients(
+            self._frame.fixed.names, self._fitted.beta, self._fitted.cov_beta, spread
+        )
 
     @functools.cached_property
     def _names(self) -> Names:
@@ -210,7 +299,15 @@ class MixedFit:
             (name, tuple(k for k, i in enumerate(order) if terms[i].grouping.name == name))
             for name in self._frame.groupings
         )
-        return Names(read_init(dict.fromkeys(self._frame.fixed.names, 0.0))[0], groups)
+        return Names(
+            read_init(dict.fromkeys(self._frame.fixed.names, 0.0))[0],
+            groups,
+            tuple(tuple(terms[i].names) for i in order),
+        )
+
+    def _t_tests(self, alpha: float) -> pd.DataFrame:
+        names = self._frame.fixed.names
+        return self._coefficients.t_tests(np.eye(len(names)), names, alpha)
 
     def _require_convergence(self) -> None:
         if not self.converged:

@@ -1,11 +1,12 @@
 """The tables of a mixed model's summary."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from jaxrob.report.summary import interval_columns
+from jaxrob.report.summary import Summary, interval_columns
 
 if TYPE_CHECKING:
     from jaxrob.mixed.result import MixedFit
@@ -72,8 +73,7 @@ def _components(fit: "MixedFit") -> pd.DataFrame:
 
 
 def _weights(fit: "MixedFit") -> pd.DataFrame:
-    sources = [("Rows", fit.observation_weights)]
-    sources += [(name, table.min(axis=1)) for name, table in fit.group_weights.items()]
+    sources = _sources(fit)
     rows = []
     for _, weights in sources:
         low = weights[weights < _DOWN_WEIGHTED]
@@ -82,3 +82,49 @@ def _weights(fit: "MixedFit") -> pd.DataFrame:
         )
         rows.append((f"{len(low):,} of {len(weights):,}", lowest or "none"))
     return pd.DataFrame(rows, [name for name, _ in sources], [f"below {_DOWN_WEIGHTED}", "lowest"])
+
+
+def _sources(fit: "MixedFit") -> list[tuple[str, pd.Series]]:
+    levels = [(name, table.min(axis=1)) for name, table in fit.group_weights.items()]
+    return [("Rows", fit.observation_weights), *levels]
+
+
+def down_weighted(fit: "MixedFit", count: int, below: float) -> pd.DataFrame:
+    """The rows and levels with the lowest weights."""
+    rows = [
+        (source, label, weight)
+        for source, weights in _sources(fit)
+        for label, weight in weights[weights < below].nsmallest(count).items()
+    ]
+    return pd.DataFrame(rows, columns=["source", "label", "weight"])
+
+
+def compare(*fits: "MixedFit", names: Sequence[str] | None = None) -> Summary:
+    """Several mixed fits side by side: coefficients with standard errors, and variance components.
+
+    The columns are named by ``names``, by default by the fits' methods.
+    """
+    if not fits or not all(hasattr(fit, "components") and fit.converged for fit in fits):
+        raise ValueError(
+            "compare needs fits from fit_mixed that converged, like compare(robust, reml)."
+        )
+    if names is None:
+        names = [fit.method for fit in fits]
+        if len(set(names)) < len(fits):
+            names = [f"{name} {i}" for i, name in enumerate(names, 1)]
+    if len(set(names)) != len(fits):
+        raise ValueError(
+            f"names is {names}. Give a different name for each of the {len(fits)} fits."
+        )
+    named = dict(zip(names, fits, strict=True))
+    fixed = {n: fit.params.combine(fit.bse, "{:.5g} ({:#.3g})".format) for n, fit in named.items()}
+    components = pd.concat({name: fit.components for name, fit in named.items()}, axis=1)
+    tables = {
+        "Fixed effects (standard errors)": pd.concat(fixed, axis=1),
+        "Variance components": components.sort_index(
+            key=lambda index: index == "sigma", kind="stable"
+        ),
+    }
+    return Summary(
+        "Mixed models compared", {name: fit.formula for name, fit in named.items()}, tables
+    )

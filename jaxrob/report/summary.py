@@ -2,6 +2,7 @@
 
 import html
 import textwrap
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,6 +39,20 @@ class Summary:
                     _formatted(table).to_html(index_names=False),
                 ]
         return "\n".join(parts + [f"<p>{html.escape(note)}</p>" for note in self.notes])
+
+
+class Summarised(ABC):
+    """A result that shows itself as its summary."""
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """The result, for reading."""
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
 
 def interval_table(lower: object, upper: object, index: pd.Index) -> pd.DataFrame:

@@ -24,16 +24,42 @@ class ModelMatrix:
     names: list[str]
     spec: Any  # formulaic's ModelSpec, or None for an intercept alone
 
+    @property
+    def levels(self) -> dict[str, list[Any]]:
+        """The levels of each factor, by its column's name where it is a column or C() of one."""
+        states = {} if self.spec is None else self.spec.encoder_state
+        return {
+            _unwrapped(e): list(s["categories"])
+            for e, (_, s) in states.items()
+            if "categories" in s
+        }
+
+    def with_sum_coding(self, table: Table) -> tuple[NDArray, dict[str, slice]]:
+        """The matrix with every factor coded to sum to zero, and the columns of each term."""
+        if self.spec is None:
+            return self.values, {}
+
+        def recode(factor: Any) -> str:
+            name = _unwrapped(factor.expr)
+            code = f"`{name}`" if name in table.columns else factor.expr
+            return f"C({code}, contr.sum)" if name in self.levels else code
+
+        terms = self.spec.terms
+        recoded = model_matrix(
+            " + ".join(["0", *(":".join(map(recode, t.factors)) for t in terms)]), table
+        )
+        spans = zip(map(str, terms), recoded.spec.term_slices.values(), strict=True)
+        return recoded.values, {name: span for name, span in spans if name != "1"}
+
     def rebuild(self, table: Table) -> NDArray:
         """The same columns for other rows."""
         if self.spec is None:
             return np.ones((len(table), 1))
         frame = pd.DataFrame(table.columns, index=pd.RangeIndex(len(table)))
-        for expression, (_, state) in self.spec.encoder_state.items():
-            if "categories" in state:
-                _refuse_new_levels(expression, state["categories"], frame)
-            elif expression in table.columns:
-                table.numbers(expression)
+        for name, known in self.levels.items():
+            _refuse_new_levels(name, known, frame)
+        for name in self.spec.encoder_state.keys() & table.columns.keys() - self.levels.keys():
+            table.numbers(name)
         return _checked(_evaluate(self.spec, frame), table).values
 
 
@@ -63,9 +89,9 @@ def model_matrix(terms: str, table: Table) -> ModelMatrix:
     columns = {name: table.columns[name] for name in required_columns(terms, table.columns)}
     frame = pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False)
     matrix = _checked(_evaluate(_formula(terms), frame), table)
-    for expression, (_, state) in matrix.spec.encoder_state.items():
-        if len(state.get("categories", ())) == 1:
-            raise ValueError(f"The factor {expression!r} has one level. Drop it from the formula.")
+    for name, levels in matrix.levels.items():
+        if len(levels) == 1:
+            raise ValueError(f"The factor {name!r} has one level. Drop it from the formula.")
     return matrix
 
 
@@ -158,10 +184,13 @@ def _checked(matrix: Any, table: Table) -> ModelMatrix:
     return ModelMatrix(values, names, matrix.model_spec)
 
 
-def _refuse_new_levels(expression: str, known: list[Any], frame: pd.DataFrame) -> None:
-    """formulaic would code a new level as the baseline."""
+def _unwrapped(expression: str) -> str:
     wrapped = re.fullmatch(r"(?:C|factor)\(`?([^`,()]+)`?(,.*)?\)", expression)
-    name = wrapped[1] if wrapped else expression
+    return wrapped[1] if wrapped else expression
+
+
+def _refuse_new_levels(name: str, known: list[Any], frame: pd.DataFrame) -> None:
+    """formulaic would code a new level as the baseline."""
     if name in frame and (new := frame[name][~frame[name].isin(known)].tolist()):
         raise ValueError(
             f"Column {name!r} has the level {new[0]!r}, which the fit never saw. "

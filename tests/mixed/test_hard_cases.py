@@ -1,0 +1,116 @@
+"""Coverage, and kinds of input that have broken other packages."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxrob import datasets, fit_mixed
+from jaxrob.simulation.runner import run_batch
+from tests.helpers import SLEEP, deviations, grouped
+
+
+def effects(rng, deviation, *columns):
+    codes = pd.MultiIndex.from_arrays(columns).factorize()[0]
+    return deviation * rng.normal(size=codes.max() + 1)[codes]
+
+
+def test_factors_as_random_slopes():
+    rng = np.random.default_rng(0)
+    data = pd.MultiIndex.from_product([range(60), "LR", "abc", range(2)], names=[*"gsfr"]).to_frame(
+        index=False
+    )
+    data["cond"] = data.f == "a"
+    data["y"] = (
+        effects(rng, 1, data.g) + effects(rng, 0.7, data.g, data.f) + rng.normal(size=len(data))
+    )
+    for term in ("(f | g)", "(f || g)", "(cond | g/s)"):
+        robust, reml = (
+            fit_mixed(f"y ~ f + {term}", data, method=m) for m in ("calibrated", "REML")
+        )
+        assert_allclose(deviations(robust), deviations(reml), atol=0.2)
+        if "||" in term:
+            assert np.count_nonzero(robust.cov_re["g"]) == 3
+
+
+def test_uniform_weights_in_a_crossed_design_without_variance():
+    rng = np.random.default_rng(0)
+    data = {
+        "a": rng.integers(20, size=300),
+        "b": rng.integers(8, size=300),
+        "w": rng.uniform(size=300),
+    }
+    fit = fit_mixed(
+        "y ~ (1 | a) + (1 | b)", data | {"y": rng.normal(size=300) / data["w"] ** 0.5}, weights="w"
+    )
+    assert_allclose(deviations(fit), [1, 0, 0], atol=0.3)
+    assert fit.refit(fit.simulate(100, params={"a": 0, "b": 0})).converged.all()
+
+
+def test_a_group_level_effect_without_group_variance():
+    data = grouped(40, 4, 0.0).assign(x=lambda d: d.g % 2)
+    fit = fit_mixed("y ~ x + (1 | g)", data.assign(y=data.y + 3 * data.x))
+    assert_allclose([fit.params["x"], *deviations(fit)], [3, 1, 0], atol=0.35)
+
+
+def test_pure_noise_in_three_groups():
+    fit = fit_mixed("y ~ (1 | g)", grouped(3, 10, 0.0))
+    batch = fit.refit([grouped(3, 10, 0.0, seed).y for seed in range(200)])
+    assert batch.converged.all() and batch.cov_re["g"].max() < 2
+    assert batch.sigma.mean() == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.slow
+def test_incomes_with_large_crossed_factors():
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(4000, size=20_000), rng.integers(400, size=20_000)
+    y = 25_000 + effects(rng, 3000, a) + effects(rng, 1500, b) + 4000 * rng.normal(size=len(a))
+    fit = fit_mixed("y ~ (1 | a) + (1 | b)", {"y": y, "a": a, "b": b})
+    assert_allclose([*fit.params, *deviations(fit)], [25_000, 4000, 3000, 1500], rtol=0.1)
+
+
+def designs():
+    weak = grouped(40, 4, 1.0).assign(x=lambda d: d.g % 2)
+    sleep, plates = datasets.sleepstudy(), datasets.penicillin()
+    plates["x"] = plates.plate < "m"
+    return {
+        "weak": ("y ~ x + (1 | g)", weak, {"sigma": 1, "g": 0.15 / 0.85}),
+        "sleepstudy": (SLEEP, sleep, {}),
+        "crossed": ("diameter ~ x + (1 | plate) + (1 | sample)", plates, {}),
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", [0, 0.05])
+@pytest.mark.parametrize("name", ["weak", "sleepstudy", "crossed"])
+def test_intervals_cover(name, share):
+    from scipy.stats import t
+
+    formula, data, params = designs()[name]
+    robust, reml = (fit_mixed(formula, data, method=m) for m in ("calibrated", "REML"))
+    y, rng = robust.simulate(4000, params=params), np.random.default_rng(1)
+    y += (
+        (rng.random(y.shape) < share)
+        * rng.choice([-10, 10], y.shape)
+        * params.get("sigma", robust.sigma)
+    )
+
+    def intervals(fit):
+        def one(_, y):
+            estimate = fit.estimator(y)
+            tests = [estimate.test({key: value}) for key, value in robust.params.items()]
+            return (
+                [test.pvalue for test in tests],
+                [test.df for test in tests],
+                [estimate.bse[key] for key in robust.params.index],
+            )
+
+        pvalues, df, errors = np.array(run_batch(one, (), y))
+        return np.mean(pvalues > 0.05, axis=1), np.mean(errors * t.ppf(0.975, df), axis=1)
+
+    coverage, length = intervals(robust)
+    relative = length / intervals(reml)[1]
+    print(name, share, coverage.round(3), relative.round(2))
+    assert (coverage >= 0.93).all() and (share or (coverage <= 0.97).all())
+    if share and name != "crossed":
+        assert (relative <= 0.8).all()

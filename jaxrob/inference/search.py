@@ -5,9 +5,8 @@ points. The estimate is the lowest interior minimum that fits at least half of t
 bare loss or a likelihood takes the minimum that its start leads to.
 
 Each start is a likelihood fit to some of the rows, refitted to the rows that it suits. Three are
-always
-tried: all rows, the half that these suit best, and the half nearest the centre of the data. Small
-    random subsets follow only if those three do not agree.
+always tried: all rows, the half that these suit best, and the half nearest the centre of the data.
+Small random subsets follow only if those three do not agree.
 """
 
 from typing import NamedTuple
@@ -26,7 +25,7 @@ FITS_TOO_FEW = len(Outcome)  # one more way to fail
 _SUBSETS = 16
 _CENTRAL = 0.01
 
-# Where a stage starts, and which rows it fits.
+# A stage is where it starts, which rows it fits, and the most Newton steps that it may take.
 _GO_ON, _FROM_INIT, _FROM_LIKELIHOOD = range(3)
 _ALL, _BEST_HALF, _SUITED, _CENTRE, _SUBSET, _RULE = range(6)
 _ALWAYS = [

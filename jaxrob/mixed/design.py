@@ -100,14 +100,14 @@ def build_problem(frame: Frame, psi: Psi, scale_constant: float) -> tuple[Proble
     return problem, coordinates
 
 
-def _level_sums(values: NDArray, levels: NDArray, count: int) -> NDArray:
+def level_sums(values: NDArray, levels: NDArray, count: int) -> NDArray:
     """The sums of each column within each level."""
     return np.stack([np.bincount(levels, column, count) for column in values.T], axis=1)
 
 
-def _level_products(left: NDArray, right: NDArray, levels: NDArray, count: int) -> NDArray:
+def level_products(left: NDArray, right: NDArray, levels: NDArray, count: int) -> NDArray:
     """leftᵀ·right within each level."""
-    return np.stack([_level_sums(c[:, None] * right, levels, count) for c in left.T], axis=1)
+    return np.stack([level_sums(c[:, None] * right, levels, count) for c in left.T], axis=1)
 
 
 def _elimination_order(frame: Frame) -> tuple[list[Grouping], dict[tuple[int, int], AnyArray], int]:
@@ -166,7 +166,7 @@ def _visible_directions(
     term: FrameTerm, z: NDArray, x: NDArray, levels: NDArray, count: int
 ) -> tuple[NDArray, NDArray]:
     """The rank of each level's design beyond the fixed effects, and the projection on the rest."""
-    own, shared = _level_products(z, z, levels, count), _level_products(z, x, levels, count)
+    own, shared = level_products(z, z, levels, count), level_products(z, x, levels, count)
     values, vectors = np.linalg.eigh(own - shared @ shared.mT)
     hidden = values <= _NEGLIGIBLE * np.trace(own, axis1=1, axis2=2)[:, None]
     unseen = (vectors * hidden[:, None, :]) @ vectors.mT

@@ -107,13 +107,30 @@ def polish(
         residuals=jax.lax.stop_gradient(solved.residuals - moved.residuals) + moved.residuals,
         effects=moved.effects,
     )
-    x = solved.residuals / sigma
-    levels = [
-        _level_tangent(term, covariance, term.of(solved.loads) / sigma)
-        for term, covariance in zip(problem.terms, covariances, strict=True)
-    ]
-    exact = solved._replace(rows=_row_tangent(problem, x), levels=levels)
+    loads = [term.of(solved.loads) / sigma for term in problem.terms]
+    rows, levels = tangents(problem, covariances, solved.residuals / sigma, loads)
+    exact = solved._replace(rows=rows, levels=levels)
     return _step(problem, sigma, covariances, exact)
+
+
+def tangents(
+    problem: Problem, covariances: list[Array], x: Array, loads: list[Array]
+) -> tuple[Tangent, list[Tangent]]:
+    """The exact linear models at residuals ``x`` and each term's ``loads``, both over σ."""
+    return _row_tangent(problem, x), list(map(_level_tangent, problem.terms, covariances, loads))
+
+
+def factorise(
+    problem: Problem, covariances: list[Array], rows: Tangent, levels: list[Tangent]
+) -> tuple[blocks.Factorisation, list[Array]]:
+    """The system of these linear models, and the curvature of each level's prior."""
+    curvatures = list(map(_level_curvature, covariances, levels))
+    priors = [stiffness(problem, t) * c for t, c in zip(problem.terms, curvatures, strict=True)]
+    products = blocks.cross_products(problem.layout, rows.slope)
+    system = blocks.factorise(
+        problem.layout, products, problem.by_factor(covariances), problem.by_factor(priors)
+    )
+    return system, curvatures
 
 
 def _with_loads(
@@ -159,15 +176,7 @@ def _level_force(level: Tangent, curvature: Array, loads: Array) -> Array:
 
 def _step(problem: Problem, sigma: Array, covariances: list[Array], last: Solution) -> Solution:
     layout, terms = problem.layout, problem.terms
-    curvatures = list(map(_level_curvature, covariances, last.levels))
-    system = blocks.factorise(
-        layout,
-        blocks.cross_products(layout, last.rows.slope),
-        problem.by_factor(covariances),
-        problem.by_factor(
-            [stiffness(problem, t) * c for t, c in zip(terms, curvatures, strict=True)]
-        ),
-    )
+    system, curvatures = factorise(problem, covariances, last.rows, last.levels)
     pull = layout.gather(_row_force(last.rows, last.residuals / sigma)[:, None])
     imbalance = [
         term.of(pull)

@@ -62,6 +62,7 @@ class Details(NamedTuple):
     row_weights: Array
     effects: list[Array]
     level_weights: list[Array]
+    loads: list[Array]  # over σ, in the kernels' coordinates
 
 
 def weighted_response(coordinates: Coordinates, y: Array) -> tuple[Array, Array]:
@@ -108,4 +109,5 @@ def fit(model: Model, y: Array) -> tuple[Parameters, Details]:
     )
     residuals = unit * solution.residuals / jnp.where(problem.real, coordinates.root_weights, 1.0)
     weights = [level.weight[:, 0, 0] for level in solution.levels]
-    return parameters, Details(residuals, solution.rows.weight, effects, weights)
+    loads = [level.anchor for level in solution.levels]
+    return parameters, Details(residuals, solution.rows.weight, effects, weights, loads)

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from jaxrob.inference.checks import FitError, fitted_rows, require_choice
 from jaxrob.inference.hypotheses import TestResult
 from jaxrob.inference.parameters import read_init
-from jaxrob.mixed import kernel, leverage, marginal, prediction, resampling, summary
+from jaxrob.mixed import influence, kernel, leverage, marginal, prediction, resampling, summary
 from jaxrob.mixed.components import Names
 from jaxrob.mixed.contrasts import Coefficients
 from jaxrob.mixed.estimate import MixedEstimate
 from jaxrob.mixed.frame import Frame
+from jaxrob.mixed.influence import Influence
 from jaxrob.mixed.kernel import Details, Model, Parameters
 from jaxrob.mixed.plots import MixedPlots
 from jaxrob.mixed.resampling import MixedBatch, MixedBootstrap
@@ -179,6 +180,24 @@ class MixedFit(Summarised):
             self._frame.weights * leverage.quadratic_forms(self._model, self._fitted, rows)
         )
 
+    def influence(self, group: str | None = None) -> Influence:
+        """The coefficients' change and Cook's distance, for each row or level of ``group``."""
+        self._require_convergence()
+        arguments = (self._model, self._fitted, self._details)
+        if group is None:
+            changes, index = (
+                self._in_row_order(influence.row_changes(*arguments)),
+                self._frame.table.index,
+            )
+        else:
+            terms = dict(self._names.groups)
+            factor = self._model.problem.terms[
+                terms[require_choice("group", group, terms)][0]
+            ].factor
+            index = self._frame.groupings[group].labels
+            changes = influence.level_changes(*arguments, factor)[: len(index)]
+        return Influence.of(changes, self.cov_params(), index)
+
     def down_weighted(self, count: int = 10, below: float = 0.8) -> pd.DataFrame:
         """Up to ``count`` rows, and levels of each factor, with weights under ``below``."""
         return summary.down_weighted(self, count, below)
@@ -320,10 +339,13 @@ class MixedFit(Summarised):
     def _in_formula_order(self, values: list[Any]) -> list[Any]:
         return [values[k] for k in np.argsort(self._model.coordinates.term_order)]
 
-    def _by_row(self, values: Any) -> pd.Series:
-        placed = np.empty(len(values))
+    def _in_row_order(self, values: Any) -> NDArray:
+        placed = np.empty(values.shape)
         placed[self._model.coordinates.order] = values
-        return pd.Series(placed[: self.nobs], self._frame.table.index)
+        return placed[: self.nobs]
+
+    def _by_row(self, values: Any) -> pd.Series:
+        return pd.Series(self._in_row_order(values), self._frame.table.index)
 
     def _by_level(self, values: list[Any]) -> dict[str, pd.DataFrame]:
         tables = {}

@@ -134,3 +134,37 @@ def test_diagnostics_and_comparison(sleep):
     assert "335" in [label.get_text() for label in lowest if label.get_position()[1] == 0]
     text = str(compare(sleep, fit_mixed(SLEEP, datasets.sleepstudy(), method="REML")))
     assert "251.41 (6.82)" in text and "corr(Intercept, Days | Subject)" in text
+
+
+def test_influence_is_exact_deletion_at_fixed_variances(oats):
+    x = np.column_stack(
+        [np.ones(len(OATS)), OATS.nitro, *[OATS.Variety == v for v in ("Marvellous", "Victory")]]
+    )
+    x = np.column_stack([x, x[:, 1:2] * x[:, 2:]])
+    block, variety = (
+        OATS[name].to_numpy()[:, None] == OATS[name].to_numpy() for name in ("Block", "Variety")
+    )
+    between, within = (covariance.iloc[0, 0] for covariance in oats.cov_re.values())
+    v = block * (between + within * variety) + oats.sigma**2 * np.eye(len(x))
+
+    def change(kept):
+        weighted = np.linalg.solve(v[np.ix_(kept, kept)], x[kept]).T
+        return oats.params - np.linalg.solve(weighted @ x[kept], weighted @ OATS["yield"][kept])
+
+    rows, blocks = oats.influence(), oats.influence("Block")
+    assert_allclose(rows.dfbeta.loc[9], change(OATS.index != 9), rtol=1e-6)
+    expected = change((OATS.Block != "II").to_numpy())
+    assert_allclose(blocks.dfbeta.loc["II"], expected, rtol=1e-6)
+    distance = expected @ np.linalg.solve(oats.cov_params(), expected) / 6
+    assert blocks.cooks_distance["II"] == pytest.approx(distance)
+
+
+def test_robust_influence_follows_refits_in_a_crossed_design():
+    data, formula = table("penicillin_contaminated"), "diameter ~ (1 | plate) + (1 | sample)"
+    fit = fit_mixed(formula, data, method="DASvar")
+    found = fit.influence("plate").dfbeta["Intercept"]
+    without = [
+        fit_mixed(formula, data[data.plate != p], method="DASvar").params.iloc[0]
+        for p in found.index
+    ]
+    assert_allclose(found, fit.params.iloc[0] - np.array(without), atol=0.25 * found.abs().max())

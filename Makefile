@@ -21,6 +21,7 @@ lint: $(VENV)/.installed
 
 benchmark: $(VENV)/.tables
 	$(BIN)/python benchmarks/mixed.py
+	$(BIN)/python benchmarks/scale.py
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

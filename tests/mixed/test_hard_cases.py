@@ -17,9 +17,9 @@ def effects(rng, deviation, *columns):
 
 def test_factors_as_random_slopes():
     rng = np.random.default_rng(0)
-    data = pd.MultiIndex.from_product([range(60), "LR", "abc", range(2)], names=[*"gsfr"]).to_frame(
-        index=False
-    )
+    data = pd.MultiIndex.from_product(
+        [range(60), [*"LR"], [*"abc"], range(2)], names=[*"gsfr"]
+    ).to_frame(index=False)
     data["cond"] = data.f == "a"
     data["y"] = (
         effects(rng, 1, data.g) + effects(rng, 0.7, data.g, data.f) + rng.normal(size=len(data))

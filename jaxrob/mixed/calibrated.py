@@ -17,7 +17,7 @@ from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.matrices import matmul
 
 _SIMULATED_ROWS = 20_000
-_FEWEST_DRAWS = 4
+_MANY_ROWS = 2**17  # up to here eight draws are cheap; beyond, four must do
 
 # Simulated responses start near their robust effects, and reach them by steps that share the
 # classical factorisation. A step of length 1/c removes the error where ψ′ averages c. A fixed list
@@ -38,7 +38,7 @@ class Calibrated(Method):
     def draw(cls, problem: Problem, seed: int) -> "Calibrated":
         """Draw once, for every value of the covariances."""
         generator, rows = np.random.default_rng(seed), len(problem.real)
-        draws = max(_FEWEST_DRAWS, -(-_SIMULATED_ROWS // rows))
+        draws = max(8 if rows <= _MANY_ROWS else 4, -(-_SIMULATED_ROWS // rows))
         errors = generator.standard_normal((rows, draws)) * problem.real[:, None]
         effects = [generator.standard_normal((len(t.ranks), t.size, draws)) for t in problem.terms]
         return cls(errors, effects)

@@ -75,7 +75,11 @@ def designs():
     plates["x"] = plates.plate < "m"
     return {
         "weak": ("y ~ x + (1 | g)", weak, {"sigma": 1, "g": 0.15 / 0.85}),
-        "sleepstudy": (SLEEP, sleep, {}),
+        "sleepstudy": (
+            SLEEP,
+            sleep,
+            {"sigma": 25.6, "Subject": [[612, 9.6], [9.6, 35.1]]},
+        ),  # REML's
         "crossed": ("diameter ~ x + (1 | plate) + (1 | sample)", plates, {}),
     }
 

@@ -1,7 +1,9 @@
 """The results of many refits."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,7 +43,10 @@ class Bootstrap(Batch):
         """Percentile intervals."""
         return self._percentiles(self.params, alpha)
 
-    def _percentiles(self, draws: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    def _percentiles(
+        self, draws: pd.DataFrame, alpha: float, adjust: Callable[[float], Any] = float
+    ) -> pd.DataFrame:
+        """``adjust`` turns a nominal level into the one to read, or into one for each column."""
         tail = require_probability("alpha", alpha) / 2
         if not self.converged.any():
             raise FitError("Every refit failed, so there is no interval. Try a simpler model.")
@@ -50,4 +55,6 @@ class Bootstrap(Batch):
                 f"{self.failures} of {len(draws)} refits failed; the intervals are from the rest."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return interval_table(draws.quantile(tail), draws.quantile(1 - tail), draws.columns)
+        levels = pd.DataFrame({0: adjust(tail), 1: adjust(1 - tail)}, draws.columns)
+        ends = np.array([draws[name].quantile(levels.loc[name]) for name in draws])
+        return interval_table(ends[:, 0], ends[:, 1], draws.columns)

@@ -10,9 +10,10 @@ from jax import Array
 from jaxrob.mixed import blocks
 from jaxrob.mixed.blocks import Blocks, Effects, Factorisation
 from jaxrob.mixed.effects import squared_lengths, stiffness
-from jaxrob.mixed.methods import Evaluation, Method, classical
-from jaxrob.mixed.problem import Problem, Spectrum
+from jaxrob.mixed.methods import Evaluation, Method, classical, design_weighted
+from jaxrob.mixed.problem import Problem
 from jaxrob.mixed.scales import Reference, level_balance, row_balance
+from jaxrob.mixed.spectrum import Spectrum
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.matrices import matmul
 
@@ -56,12 +57,16 @@ class Calibrated(Method):
             return y - layout.predict(blocks.scale(factors.covariances, loads))
 
         def advance(loads: Effects, length: AnyArray) -> tuple[Effects, None]:
-            change = _bounded_step(problem, factors, spectra, loads, residuals(loads))
+            change = _bounded_step(problem, weighted, spectra, loads, residuals(loads))
             return [load + length * step for load, step in zip(loads, change, strict=True)], None
 
-        plain = blocks.solve(layout, factors, layout.gather(y))
+        plain = first = blocks.solve(layout, factors, layout.gather(y))
+        weighted = factors
+        if problem.design_weights is not None:
+            weighted = design_weighted(problem, spectra)
+            first = blocks.solve(layout, weighted, layout.gather(problem.weighted(y)))
         lengths = np.tile(_STEP_LENGTHS, 1 if len(y) <= _SIMULATED_ROWS else 2)
-        robust, _ = jax.lax.scan(advance, plain, lengths)
+        robust, _ = jax.lax.scan(advance, first, lengths)
         # The classical effects have no excess on average: they only cancel the noise of the draws.
         with_bounds, without = (
             _excesses(problem, spectra, evaluation.reference, loads, residuals(loads))
@@ -77,7 +82,7 @@ def _bounded_step(
     loads: Effects,
     residuals: Array,
 ) -> Effects:
-    pull = problem.layout.gather(problem.bounds.psi(residuals))
+    pull = problem.layout.gather(problem.weighted(problem.bounds.psi(residuals)))
     imbalance = []
     for term, spectrum in zip(problem.terms, spectra, strict=True):
         weight = term.bounds.weight(squared_lengths(spectrum.covariance, term.of(loads)))

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxrob.inference.parameters import Space
-from jaxrob.numerics.matrices import block_diagonal
+from jaxrob.numerics.matrices import block_diagonal, outer
+from jaxrob.tables.formula import Pattern
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Names:
     space: Space  # of the coefficients
     groups: tuple[tuple[str, tuple[int, ...]], ...]  # the terms of each grouping factor
     effects: tuple[tuple[str, ...], ...]  # of each term
+    patterns: tuple[Pattern | None, ...]
 
     def by_group(self, covariances: list[Any]) -> dict[str, Any]:
         """A covariance for each term, as one for each grouping factor."""
@@ -33,8 +35,18 @@ class Names:
                 names, covariance = self.effects[t], covariances[t]
                 deviations = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
                 columns |= {f"sd({n} | {group})": deviations[..., i] for i, n in enumerate(names)}
-                for i, j in combinations(range(len(names)), 2):
-                    scale = deviations[..., i] * deviations[..., j]
-                    correlation = covariance[..., i, j] / np.where(scale > 0, scale, np.nan)
-                    columns[f"corr({names[i]}, {names[j]} | {group})"] = np.clip(correlation, -1, 1)
+                scale = outer(deviations, deviations)
+                correlations = np.clip(covariance / np.where(scale > 0, scale, np.nan), -1, 1)
+                if (pattern := self.patterns[t]) is None:
+                    for i, j in combinations(range(len(names)), 2):
+                        columns[f"corr({names[i]}, {names[j]} | {group})"] = correlations[..., i, j]
+                elif pattern.name != "diag":
+                    columns[f"{pattern.name}({group})"] = shared_correlation(pattern, correlations)
         return pd.DataFrame(columns | {"sigma": np.atleast_1d(sigma)})
+
+
+def shared_correlation(pattern: Pattern, correlations: Any) -> Any:
+    """The ρ of a "cs" or "ar1" matrix, from any pair that has it."""
+    size = correlations.shape[-1]
+    pairs = np.eye(size, k=1, dtype=bool) if pattern.name == "ar1" else ~np.eye(size, dtype=bool)
+    return np.fmax.reduce(correlations[..., pairs], axis=-1)

@@ -9,6 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxrob.inference.checks import require_choice, require_probability
+from jaxrob.inference.hypotheses import TestResult
+from jaxrob.mixed.sandwich import Sandwich
 from jaxrob.mixed.satterthwaite import Uncertainty
 from jaxrob.tables.columns import require_finite
 
@@ -20,7 +22,7 @@ class Coefficients:
     names: list[str]
     beta: NDArray
     covariance: NDArray
-    uncertainty: Uncertainty
+    uncertainty: Uncertainty | Sandwich
 
     def t_tests(
         self, contrasts: NDArray, index: Any, alpha: float, shift: Any = 0.0
@@ -41,15 +43,25 @@ class Coefficients:
 
     def f_tests(self, hypotheses: dict[str, NDArray]) -> pd.DataFrame:
         """For each matrix, the test that all its contrasts are zero."""
+        tests = [(len(contrasts), self.f_test(contrasts)) for contrasts in hypotheses.values()]
+        rows = [(test.statistic, count, test.df, test.pvalue) for count, test in tests]
+        return pd.DataFrame(rows, list(hypotheses), ["F", "num df", "den df", "p"])
+
+    def f_test(self, contrasts: NDArray, values: Any = 0.0) -> TestResult:
+        """The test that ``contrasts`` times β equal ``values``."""
         from scipy.special import fdtrc
 
-        rows = []
-        for contrasts in hypotheses.values():
-            count, df = len(contrasts), float(self.uncertainty.joint_df(contrasts))
-            values = contrasts @ self.beta
-            f = values @ np.linalg.solve(contrasts @ self.covariance @ contrasts.T, values) / count
-            rows.append((f, count, df, fdtrc(count, df, f)))
-        return pd.DataFrame(rows, list(hypotheses), ["F", "num df", "den df", "p"])
+        count, gap = len(contrasts), contrasts @ self.beta - values
+        covariance = contrasts @ self.covariance @ contrasts.T
+        units = np.sqrt(np.diag(covariance))
+        if np.linalg.eigvalsh(covariance / np.outer(units, units))[0] < 1e-13:
+            raise ValueError(
+                f"The covariance of these {count} contrasts is singular, as when there are too few "
+                "clusters for a sandwich. Test fewer at once."
+            )
+        f = float(gap @ np.linalg.solve(covariance, gap) / count)
+        df = float(self.uncertainty.joint_df(contrasts))
+        return TestResult(f, df, float(fdtrc(count, df, f)))
 
     def read(self, contrasts: Any) -> tuple[NDArray, Any]:
         """A user's contrasts as a matrix, and their labels."""

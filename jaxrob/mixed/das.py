@@ -9,8 +9,9 @@ from jax import Array
 
 from jaxrob.mixed.blocks import Blocks
 from jaxrob.mixed.methods import Evaluation, Method, classical
-from jaxrob.mixed.problem import Problem, Spectrum, Term
+from jaxrob.mixed.problem import Problem, Term
 from jaxrob.mixed.scales import Reference
+from jaxrob.mixed.spectrum import Spectrum
 from jaxrob.mixed.tau import TauTable, tau_table
 from jaxrob.numerics.matrices import congruence, diagonal, eigh, matmul, outer
 
@@ -46,7 +47,7 @@ def _linearised(
         evaluation = classical(problem, products, spectra, covariances)[1]
         return evaluation.reference, evaluation.inverse
 
-    if all(term.size == 1 for term in problem.terms):
+    if problem.uniform:
         plain, inverse = at(0.0)
         change = jax.tree.map(jnp.zeros_like, plain)
     else:

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxrob.mixed.blocks import Layout
-from jaxrob.mixed.bounds import bounds_for
 from jaxrob.mixed.frame import Frame, FrameTerm
 from jaxrob.mixed.problem import Problem, Term
+from jaxrob.mixed.structures import Patterned, Unstructured
+from jaxrob.mixed.tuning import RESIDUAL, Tuning
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.padding import bucket, pad
-from jaxrob.scores.psi import Psi
 from jaxrob.tables.groups import Grouping
 from jaxrob.tables.matrices import orthonormalise
 
@@ -44,8 +44,12 @@ class Coordinates:
         widths = [(0, 0)] * (y.ndim - 1) + [(0, len(self.order) - y.shape[-1])]
         return y.__array_namespace__().pad(y.astype(float), widths)
 
+    def sorted(self, values: NDArray) -> NDArray:
+        """A value for each of the user's rows, in the kernels' rows."""
+        return self.padded(values)[self.order]
 
-def build_problem(frame: Frame, psi: Psi, scale_constant: float) -> tuple[Problem, Coordinates]:
+
+def build_problem(frame: Frame, tuning: Tuning) -> tuple[Problem, Coordinates]:
     """Lay the model out for blocked elimination."""
     groupings, parents, root = _elimination_order(frame)
     rows = len(frame.table)
@@ -70,8 +74,14 @@ def build_problem(frame: Frame, psi: Psi, scale_constant: float) -> tuple[Proble
         for term in (frame.terms[i] for i in indices):
             z, transform = _whiten(term, term.values[order] * root_weights[:, None])
             ranks, unseen = _visible_directions(term, z, x, levels[factor], counts[factor])
-            bounds = bounds_for(psi, scale_constant, z.shape[1])
-            terms.append(Term(factor, sum(p.shape[1] for p in parts), bounds, ranks, unseen))
+            bounds = tuning.bounds(term.grouping.name, z.shape[1])
+            structure = (
+                Patterned.of(*term.pattern, transform)
+                if term.pattern
+                else Unstructured(bounds.size)
+            )
+            start = sum(part.shape[1] for part in parts)
+            terms.append(Term(factor, start, bounds, structure, ranks, unseen))
             parts.append(z)
             transforms.append(transform)
         columns.append(pad(np.hstack(parts), size))
@@ -84,9 +94,9 @@ def build_problem(frame: Frame, psi: Psi, scale_constant: float) -> tuple[Proble
         root,
     )
     free = pad(np.einsum("ij,ij->i", x, x) < 1 - _NEGLIGIBLE, size)
-    problem = Problem(
-        layout, terms, bounds_for(psi, scale_constant, 1), np.arange(size) < rows, free
-    )
+    bounds = tuning.bounds(RESIDUAL, 1)
+    uniform = all(term.bounds.variance == bounds.variance for term in terms)
+    problem = Problem(layout, terms, bounds, np.arange(size) < rows, free, uniform)
     constant = root_weights @ x
     coordinates = Coordinates(
         np.concatenate([order, np.arange(rows, size)]),

@@ -97,6 +97,16 @@ def solve(
     return jax.lax.while_loop(unfinished, advance, (first, jnp.array(0)))[0]
 
 
+def reweighted(
+    problem: Problem, sigma: Array, covariances: list[Array], other: Solution
+) -> Solution:
+    """The solution of another problem, with this one's weights."""
+    loads = [term.of(other.loads) / sigma for term in problem.terms]
+    rows, levels = tangents(problem, covariances, other.residuals / sigma, loads)
+    rows, *levels = (tangent._replace(slope=tangent.weight) for tangent in (rows, *levels))
+    return other._replace(rows=rows, levels=levels)
+
+
 def polish(
     problem: Problem, y: Array, sigma: Array, covariances: list[Array], solved: Solution
 ) -> Solution:
@@ -126,7 +136,7 @@ def factorise(
     """The system of these linear models, and the curvature of each level's prior."""
     curvatures = list(map(_level_curvature, covariances, levels))
     priors = [stiffness(problem, t) * c for t, c in zip(problem.terms, curvatures, strict=True)]
-    products = blocks.cross_products(problem.layout, rows.slope)
+    products = blocks.cross_products(problem.layout, problem.weighted(rows.slope))
     system = blocks.factorise(
         problem.layout, products, problem.by_factor(covariances), problem.by_factor(priors)
     )
@@ -156,7 +166,7 @@ def _temper(tangent: Tangent, agreement: Array) -> Tangent:
     """Move the slope from Newton's towards the weight, as the predicted force was less right."""
     weight = tangent.weight
     # Where a force falls off, the curvature is negative and Newton's step would run away.
-    slope = jnp.maximum(jnp.abs(tangent.slope), _LEAST_CURVATURE * weight)
+    slope = jnp.maximum(jnp.abs(tangent.slope), _LEAST_CURVATURE * weight + 1e-16)
     return tangent._replace(slope=weight + jnp.clip(agreement, 0.0, 1.0) * (slope - weight))
 
 
@@ -177,7 +187,7 @@ def _level_force(level: Tangent, curvature: Array, loads: Array) -> Array:
 def _step(problem: Problem, sigma: Array, covariances: list[Array], last: Solution) -> Solution:
     layout, terms = problem.layout, problem.terms
     system, curvatures = factorise(problem, covariances, last.rows, last.levels)
-    pull = layout.gather(_row_force(last.rows, last.residuals / sigma)[:, None])
+    pull = layout.gather(problem.weighted(_row_force(last.rows, last.residuals / sigma))[:, None])
     imbalance = [
         term.of(pull)
         - stiffness(problem, term) * _level_force(level, curvature, term.of(last.loads) / sigma)

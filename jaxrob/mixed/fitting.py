@@ -1,27 +1,32 @@
 """The way in to mixed models."""
 
 import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxrob.inference.checks import ConvergenceWarning, FitError, require_choice
 from jaxrob.mixed import kernel
 from jaxrob.mixed.calibrated import Calibrated
 from jaxrob.mixed.das import DasTau, DasVar
 from jaxrob.mixed.design import build_problem
+from jaxrob.mixed.design_weights import leverage_weights
 from jaxrob.mixed.frame import read_frame
 from jaxrob.mixed.methods import Method, Reml
 from jaxrob.mixed.problem import Problem
 from jaxrob.mixed.result import NOT_CONVERGED, MixedFit
 from jaxrob.mixed.solver import Status
+from jaxrob.mixed.tuning import RESIDUAL, Tuning
 from jaxrob.numerics.precision import require_float64
-from jaxrob.scores.psi import Huber, Identity, SmoothedHuber
+from jaxrob.report.progress import watching
+from jaxrob.scores.psi import Identity
 
 _METHODS = ("calibrated", "DAStau", "DASvar", "REML")
-_PSI = {"smoothed_huber": SmoothedHuber(1.345), "huber": Huber(1.345)}
-_SCALE_CONSTANTS = {"default": 1.345, "efficient": 2.28}
+_LONG_FIT = 2**17  # rows, or entries of the dense block, from which a fit shows its progress
 
 
 def fit_mixed(
@@ -30,8 +35,9 @@ def fit_mixed(
     *,
     method: str = "calibrated",
     weights: Any = None,
-    psi: str = "smoothed_huber",
-    tuning: str = "default",
+    psi: str | Callable[[Any], Any] = "smoothed_huber",
+    tuning: str | float | Mapping[str, str | float] = "default",
+    design_weights: bool = False,
     seed: int = 0,
 ) -> MixedFit:
     """Fit a linear mixed model by bounded REML equations, after Koller and Stahel.
@@ -43,8 +49,12 @@ def fit_mixed(
         method: "calibrated" stays consistent for weak variance components. "DAStau" and "DASvar"
             are robustlmm's methods, and "REML" is lme4's, which is not robust.
         weights: Precisions, as a column's name or an array: a row's variance is σ²/weight.
-        psi: The bounding function, "smoothed_huber" or "huber".
-        tuning: "efficient" gives scalar variances 95% efficiency, at some cost in robustness.
+        psi: The bounding function, "smoothed_huber", "huber", "bisquare" or "lqq"; one with your
+            own constant, like ``scores.Huber(2.0)``; or a JAX function of one number.
+        tuning: "efficient" gives scalar variances 95% efficiency, at some cost in robustness. A
+            number is the efficiency of both effects and variances. A dict sets either for
+            "residual" and for grouping factors by name.
+        design_weights: Whether to down-weight rows whose covariates are outlying.
         seed: Of the calibrated method's draws.
 
     >>> from jaxrob import datasets
@@ -54,15 +64,23 @@ def fit_mixed(
     """
     require_float64()
     require_choice("method", method, _METHODS)
-    bounding = _PSI[require_choice("psi", psi, _PSI)]
-    scale_constant = _SCALE_CONSTANTS[require_choice("tuning", tuning, _SCALE_CONSTANTS)]
+    if not isinstance(design_weights, bool):
+        raise ValueError("design_weights must be True or False. For precisions, use weights=.")
+    if design_weights and method != "calibrated":
+        raise ValueError(f"design_weights needs method='calibrated', not {method!r}.")
     frame = read_frame(formula, data, weights)
+    tuned = Tuning.read(psi, tuning, frame.groupings)
     problem, coordinates = build_problem(
-        frame, Identity(np.inf) if method == "REML" else bounding, scale_constant
+        frame, Tuning(Identity(np.inf)) if method == "REML" else tuned
     )
-    model = kernel.Model(problem, _prepare(method, problem, seed), coordinates)
+    pilot = None
+    if design_weights or problem.bounds.psi.redescends:
+        shares = coordinates.sorted(leverage_weights(frame))
+        problem = replace(problem, design_weights=shares if design_weights else None)
+        pilot = _pilot(problem, shares) if problem.bounds.psi.redescends else None
+    model = kernel.Model(problem, _prepare(method, problem, seed), coordinates, pilot)
     y = coordinates.padded(frame.response)
-    fitted, details = jax.device_get(kernel.fit(model, y))
+    fitted, details = _run(model, y)
 
     if fitted.status == Status.NO_RESIDUAL_VARIANCE:
         advice = "" if method == "REML" else " If it has many ties, use method='REML'."
@@ -73,12 +91,24 @@ def fit_mixed(
         )
     if not fitted.converged:
         warnings.warn(NOT_CONVERGED, ConvergenceWarning, stacklevel=2)
-    settings = (
-        ""
-        if method == "REML"
-        else f" ({psi.replace('_', ' ').replace('huber', 'Huber')} ψ, {tuning} tuning)"
-    )
+    settings = "" if method == "REML" else f" ({tuned}{', design weights' * design_weights})"
     return MixedFit(frame, model, y, fitted, details, method, settings)
+
+
+def _run(model: kernel.Model, y: NDArray) -> tuple[kernel.Parameters, kernel.Details]:
+    layout = model.problem.layout
+    if max(len(y), layout.spans[layout.fixed].stop ** 2) < _LONG_FIT:
+        return jax.device_get(kernel.fit(model, y))
+    with watching("Fitting") as watcher:
+        return jax.device_get(kernel.fit(model, y, watcher))
+
+
+def _pilot(problem: Problem, shares: NDArray) -> Problem:
+    """The same model with a monotone ψ, and with next to no weight on outlying covariates."""
+    monotone = Tuning()
+    terms = [replace(term, bounds=monotone.bounds(RESIDUAL, term.size)) for term in problem.terms]
+    bounds = monotone.bounds(RESIDUAL, 1)
+    return replace(problem, terms=terms, bounds=bounds, design_weights=np.maximum(shares**4, 1e-12))
 
 
 def _prepare(method: str, problem: Problem, seed: int) -> Method:

@@ -7,9 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxrob.tables.columns import Table, column_names, read_weighted, require_column
-from jaxrob.tables.formula import MixedFormula, parse_formula
+from jaxrob.tables.formula import MixedFormula, Pattern, parse_formula
 from jaxrob.tables.groups import Grouping
-from jaxrob.tables.matrices import ModelMatrix, model_matrix, model_vector, required_columns
+from jaxrob.tables.matrices import (
+    INTERCEPT,
+    ModelMatrix,
+    model_matrix,
+    model_vector,
+    required_columns,
+)
 
 
 @dataclass(frozen=True)
@@ -19,11 +25,17 @@ class FrameTerm:
     grouping: Grouping
     matrix: ModelMatrix
     span: slice
+    pattern: Pattern | None
 
     @property
     def names(self) -> list[str]:
         """The names of its effects."""
         return self.matrix.names[self.span]
+
+    @property
+    def shares_variance(self) -> bool:
+        """Whether its effects all have one variance."""
+        return self.pattern is not None and self.pattern.equal
 
     @property
     def values(self) -> NDArray:
@@ -48,6 +60,19 @@ class Frame:
     def groupings(self) -> dict[str, Grouping]:
         """The grouping factors by name, in the formula's order."""
         return {term.grouping.name: term.grouping for term in self.terms}
+
+    @property
+    def outermost(self) -> list[Grouping]:
+        """The factors that nest in no other, from most levels to fewest. Several are crossed."""
+        found: list[Grouping] = []
+        for grouping in sorted(self.groupings.values(), key=lambda g: (g.count, g.name)):
+            if all(grouping.parents_in(outer) is None for outer in found):
+                found.append(grouping)
+        return found[::-1]
+
+    def columns(self, group: str) -> NDArray:
+        """The columns of a grouping factor's effects."""
+        return np.hstack([term.values for term in self.terms if term.grouping.name == group])
 
     def effects(self, group: str) -> list[str]:
         """The names of a grouping factor's effects."""
@@ -90,7 +115,18 @@ def read_frame(formula: str, data: Any, weights: Any) -> Frame:
                 f"({term.effects} | {term.name}) has no effect. Write (1 | {term.name})."
             )
         spans = [slice(0, size)] if term.correlated else [slice(j, j + 1) for j in range(size)]
-        terms += [FrameTerm(groupings[key], matrix, span) for span in spans]
+        pattern = term.pattern if size > 1 else None
+        if term.pattern and term.pattern.name == "ar1" and INTERCEPT in matrix.names:
+            raise ValueError(
+                f"ar1({term.effects} | {term.name}) has an intercept among its effects, which are "
+                f"a series. Write it like ar1(0 + C(time) | {term.name})."
+            )
+        if term.pattern and term.pattern.name != "diag" and size == 1:
+            raise ValueError(
+                f"{term.pattern.name}({term.effects} | {term.name}) has one effect, so nothing to "
+                "correlate. If that column is a factor, write it inside C()."
+            )
+        terms += [FrameTerm(groupings[key], matrix, span, pattern) for span in spans]
 
     frame = Frame(
         formula,

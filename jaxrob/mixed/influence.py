@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 from numpy.typing import NDArray
 
 from jaxrob.mixed import blocks, effects
 from jaxrob.mixed.design import level_products, level_sums
 from jaxrob.mixed.kernel import Details, Model, Parameters
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.tables.groups import parents_of
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class _Linearised(NamedTuple):
     leverage: AnyArray  # with those slopes as weights
     reach: AnyArray  # (rows, coefficients): the move in β for a unit force on a row
     priors: list[AnyArray]  # for each term, the move in β that each level's prior causes
+    corner: AnyArray  # P_ββ
 
 
 @jax.jit
@@ -59,35 +60,47 @@ def _linearise(model: Model, fitted: Parameters, details: Details) -> _Linearise
         * jnp.sum(term.of(columns) * level.weight * level.anchor, axis=1)
         for term, level in zip(problem.terms, levels, strict=True)
     ]
-    forces: Array = fitted.sigma * rows.weight * x
+    forces, slopes = problem.weighted(fitted.sigma * rows.weight * x), problem.weighted(rows.slope)
     return _Linearised(
-        forces, rows.slope, rows.slope * inverse.leverage, layout.predict(columns), priors
+        forces, slopes, slopes * inverse.leverage, layout.predict(columns), priors, columns[-1][0]
     )
 
 
 def row_changes(model: Model, fitted: Parameters, details: Details) -> NDArray:
     """For each of the kernels' rows; NaN for one without which a coefficient has no estimate."""
-    forces, _, leverage, reach, _ = jax.device_get(_linearise(model, fitted, details))
+    forces, _, leverage, reach, *_ = jax.device_get(_linearise(model, fitted, details))
     size = forces / np.where(model.problem.free, 1 - leverage, np.nan)
     return size[:, None] * reach @ model.coordinates.fixed.T
 
 
-def level_changes(model: Model, fitted: Parameters, details: Details, factor: int) -> NDArray:
-    """For each level of a factor; NaN for one without which a coefficient has no estimate."""
-    forces, slopes, _, reach, priors = jax.device_get(_linearise(model, fitted, details))
-    layout = model.problem.layout
-    x, levels, count = layout.columns[-1], layout.levels[factor], layout.counts[factor]
-    moves = level_sums(forces[:, None] * reach, levels, count)
+class Deletions(NamedTuple):
+    """For each cluster; NaN for one without which a coefficient has no estimate."""
+
+    changes: NDArray  # in β
+    variances: NDArray  # of those changes under the model, up to a common factor
+
+
+def cluster_deletions(
+    model: Model, fitted: Parameters, details: Details, clusters: NDArray
+) -> Deletions:
+    """Leave out each cluster of the user's rows, which are numbered from 0."""
+    forces, slopes, _, reach, priors, corner = jax.device_get(_linearise(model, fitted, details))
+    layout, real, count = model.problem.layout, slice(len(clusters)), clusters.max() + 1
+    clusters, x, reach = (
+        clusters[model.coordinates.order[real]],
+        layout.columns[-1][real],
+        reach[real],
+    )
+    moves = level_sums(forces[real, None] * reach, clusters, count)
     for term, prior in zip(model.problem.terms, priors, strict=True):
-        # The levels that nest in a level leave with it.
-        if term.factor == factor:
-            moves += prior
-        elif (term.factor, factor) in layout.parents:
-            moves += level_sums(prior, layout.parents[term.factor, factor], count)
-    identity = np.eye(x.shape[1])
-    needed = np.linalg.eigvalsh(level_products(x, x, levels, count))[:, -1] > 1 - 1e-9
-    left = identity - level_products(slopes[:, None] * reach, x, levels, count)
-    changes = np.linalg.solve(np.where(needed[:, None, None], identity, left), moves[..., None])[
-        ..., 0
-    ]
-    return np.where(needed[:, None], np.nan, changes) @ model.coordinates.fixed.T
+        # The levels that nest in a cluster leave with it.
+        if (parents := parents_of(layout.levels[term.factor][real], clusters)) is not None:
+            moves += level_sums(prior[: len(parents)], parents, count)
+    needed = np.linalg.eigvalsh(level_products(x, x, clusters, count))[:, -1:, None] > 1 - 1e-9
+    shares = level_products(slopes[real, None] * reach, x, clusters, count)
+    inflation = np.linalg.inv(np.eye(x.shape[1]) - np.where(needed, 0.0, shares))
+    transform = model.coordinates.fixed
+    inflation = transform @ np.where(needed, np.nan, inflation)
+    return Deletions(
+        (inflation @ moves[..., None])[..., 0], inflation @ shares @ corner @ transform.T
+    )

@@ -6,13 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrob.mixed import solver
+from jaxrob.mixed import blocks, solver
+from jaxrob.mixed.blocks import Effects
 from jaxrob.mixed.design import Coordinates
-from jaxrob.mixed.methods import Method
-from jaxrob.mixed.problem import Problem, Spectrum
+from jaxrob.mixed.methods import Method, design_weighted
+from jaxrob.mixed.problem import Problem
+from jaxrob.mixed.spectrum import Spectrum
 from jaxrob.numerics.arrays import AnyArray
-from jaxrob.numerics.matrices import congruence, matmul
+from jaxrob.numerics.matrices import congruence, inner, matmul
 from jaxrob.numerics.order import rough_median
+from jaxrob.report.progress import Watcher
 
 
 class Model(NamedTuple):
@@ -21,6 +24,7 @@ class Model(NamedTuple):
     problem: Problem
     method: Method
     coordinates: Coordinates
+    pilot: Problem | None = None  # with a monotone ψ, to start a redescending one
 
 
 class Parameters(NamedTuple):
@@ -31,6 +35,7 @@ class Parameters(NamedTuple):
     sigma: Array
     covariances: list[Array]
     spectra: list[Spectrum]  # in the kernels' coordinates
+    unknowns: list[Array]  # of each term's structure
     status: Array
     sweeps: Array
 
@@ -74,27 +79,23 @@ def weighted_response(coordinates: Coordinates, y: Array) -> tuple[Array, Array]
 
 
 @jax.jit
-def fit(model: Model, y: Array) -> tuple[Parameters, Details]:
+def fit(model: Model, y: Array, watcher: Watcher | None = None) -> tuple[Parameters, Details]:
     """Fit the padded response ``y``."""
-    problem, method, coordinates = model
+    problem, method, coordinates, pilot = model
     y, centre = weighted_response(coordinates, y)
     unit = jax.lax.stop_gradient(1.5 * rough_median(jnp.abs(y), y != 0))
     unit = jnp.where(jnp.isinf(unit), 1.0, unit)
-    root = solver.solve(problem, method, y / unit)
+    root = solver.solve(problem, method, y / unit, pilot, watcher)
     sigma, spectra = solver.unpack(problem, root.point)
-    solution, columns = root.state.solution, root.state.fixed_columns
+    solution, unknowns = root.state.solution, problem.split(root.point[1:])
+    omega = _fixed_covariance(problem, spectra, root.state.fixed_columns)
 
-    # Ω_ββ = g_e·P_ββ + P_βu·(g_b − g_e)·P_uβ
-    omega = problem.bounds.variance * columns[-1][0]
     covariances, effects = [], []
-    for term, spectrum, transform in zip(problem.terms, spectra, coordinates.terms, strict=True):
-        covariance = spectrum.covariance
-        if term.size > 1:
-            shared = jnp.einsum(
-                "kmp,kmq->pq", term.of(columns), matmul(covariance, term.of(columns))
-            )
-            omega += (term.bounds.variance - problem.bounds.variance) * shared
-        covariances.append((unit * sigma) ** 2 * congruence(transform.T, covariance))
+    for term, own, spectrum, transform in zip(
+        problem.terms, unknowns, spectra, coordinates.terms, strict=True
+    ):
+        relative = term.structure.unwhitened(own, spectrum, transform)
+        covariances.append((unit * sigma) ** 2 * relative)
         effects.append(unit * matmul(transform, term.of(solution.effects))[..., 0])
 
     beta = unit * solution.loads[-1][0] + centre * coordinates.constant[:, None]
@@ -104,6 +105,7 @@ def fit(model: Model, y: Array) -> tuple[Parameters, Details]:
         unit * sigma,
         covariances,
         spectra,
+        unknowns,
         root.state.status,
         root.sweeps,
     )
@@ -111,3 +113,18 @@ def fit(model: Model, y: Array) -> tuple[Parameters, Details]:
     weights = [level.weight[:, 0, 0] for level in solution.levels]
     loads = [level.anchor for level in solution.levels]
     return parameters, Details(residuals, solution.rows.weight, effects, weights, loads)
+
+
+def _fixed_covariance(problem: Problem, spectra: list[Spectrum], columns: Effects) -> Array:
+    """Ω_ββ = g_e·P_ββ + P_βu·(g_b − g_e)·P_uβ, less what design weights w take: w² ≠ w."""
+    g, weights, omega = problem.bounds.variance, problem.design_weights, jnp.zeros(())
+    if weights is not None:
+        factors = design_weighted(problem, spectra)
+        columns = blocks.selected_inverse(problem.layout, factors).fixed_columns
+        reach = problem.layout.predict(blocks.scale(factors.covariances, columns))
+        omega = g * inner((weights * (weights - 1))[:, None] * reach, reach)
+    for term, spectrum in zip(problem.terms, spectra, strict=True):
+        loads = term.of(columns)
+        shared = jnp.einsum("kmp,kmq->pq", loads, matmul(spectrum.covariance, loads))
+        omega += (term.bounds.variance - g) * shared
+    return omega + g * columns[-1][0]

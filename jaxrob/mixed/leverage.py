@@ -11,13 +11,14 @@ from jaxrob.mixed import blocks
 from jaxrob.mixed.blocks import Layout
 from jaxrob.mixed.kernel import Model, Parameters
 from jaxrob.mixed.prediction import Rows
-from jaxrob.mixed.problem import Problem, Spectrum
+from jaxrob.mixed.problem import Problem
+from jaxrob.mixed.spectrum import Spectrum
 from jaxrob.numerics.padding import bucket, pad
 
 
 def quadratic_forms(model: Model, fitted: Parameters, rows: Rows) -> NDArray:
     """cᵀPc for each row, where c has no effects for a level that is new."""
-    problem, _, coordinates = model
+    problem, coordinates = model.problem, model.coordinates
     layout, count, size = problem.layout, len(rows.fixed), bucket(len(rows.fixed))
     parts: list[list[NDArray]] = [[] for _ in layout.levels]
     levels = [np.zeros(count, int)] * len(parts)

@@ -8,8 +8,9 @@ from jax import Array
 
 from jaxrob.mixed import blocks
 from jaxrob.mixed.blocks import Blocks, Factorisation, Inverse
-from jaxrob.mixed.problem import Problem, Spectrum, Term
+from jaxrob.mixed.problem import Problem, Term
 from jaxrob.mixed.scales import Reference, level_information
+from jaxrob.mixed.spectrum import Spectrum
 
 
 @dataclass(frozen=True)
@@ -61,3 +62,10 @@ def classical(
         for term, spectrum in zip(problem.terms, spectra, strict=True)
     ]
     return factors, Evaluation(Reference(1 - inverse.leverage, levels), inverse)
+
+
+def design_weighted(problem: Problem, spectra: list[Spectrum]) -> Factorisation:
+    """The classical system, with each row counted by its design weight."""
+    products = blocks.cross_products(problem.layout, problem.design_weights)
+    covariances = problem.by_factor([spectrum.covariance for spectrum in spectra])
+    return blocks.factorise(problem.layout, products, covariances)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from jaxrob.inference.checks import require_probability
 from jaxrob.mixed.frame import Frame, offset_of, predictors
+from jaxrob.mixed.sandwich import Sandwich
 from jaxrob.mixed.satterthwaite import Uncertainty
 from jaxrob.tables.columns import column_names, read_table, require_finite, row_labels
 
@@ -46,7 +47,7 @@ class Rows:
         return np.broadcast_to(values, self.kept.shape)[self.kept]
 
     def intervals(
-        self, mean: NDArray, variances: NDArray, uncertainty: Uncertainty, alpha: float
+        self, mean: NDArray, variances: NDArray, uncertainty: Uncertainty | Sandwich, alpha: float
     ) -> pd.DataFrame:
         """t intervals, on the degrees of freedom of each row's population mean."""
         from scipy.special import stdtrit

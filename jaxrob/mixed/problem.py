@@ -1,7 +1,7 @@
 """A mixed model as the kernels see it: padded arrays, in whitened coordinates."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import accumulate, pairwise
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,9 @@ from jax import Array
 
 from jaxrob.mixed.blocks import Effects, Layout
 from jaxrob.mixed.bounds import Bounds
+from jaxrob.mixed.structures import Structure
 from jaxrob.numerics.arrays import AnyArray
-from jaxrob.numerics.matrices import block_diagonal, eigh, matmul
+from jaxrob.numerics.matrices import block_diagonal
 
 
 @jax.tree_util.register_dataclass
@@ -21,6 +22,7 @@ class Term:
     factor: int = field(metadata={"static": True})
     start: int = field(metadata={"static": True})  # its first column within the factor
     bounds: Bounds
+    structure: Structure
     ranks: AnyArray  # how many directions of each level's effect the data can see
     unseen: AnyArray  # the projection on the other directions
 
@@ -49,6 +51,17 @@ class Problem:
     bounds: Bounds  # of the residuals
     real: AnyArray  # False for the rows that pad
     free: AnyArray  # False also for rows that the fixed effects fit exactly
+    uniform: bool = field(metadata={"static": True})  # whether every term has the residuals' g
+    design_weights: AnyArray = None  # each row's share in the equations, if not 1
+
+    def weighted(self, values: AnyArray) -> AnyArray:
+        """Values for each row, times the design weights."""
+        return values if self.design_weights is None else (self.design_weights * values.T).T
+
+    def split(self, point: Array) -> list[Array]:
+        """Each term's part of a vector of all their unknowns."""
+        ends = accumulate(term.structure.count for term in self.terms)
+        return [point[start:end] for start, end in pairwise([0, *ends])]
 
     def by_factor(self, blocks: list[Array]) -> list[Array]:
         """A matrix for each term, as a block-diagonal one for each factor."""
@@ -63,57 +76,3 @@ class Problem:
             [part for term, part in zip(self.terms, parts, strict=True) if term.factor == factor]
             for factor in range(self.layout.fixed)
         ]
-
-
-class Spectrum(NamedTuple):
-    """A term's relative covariance Σ, by its eigenvectors and ascending eigenvalues.
-
-    The solver's unknown is a symmetric X, with Σ = exp(X₊) − I. Any X gives a valid Σ, and one with
-    a negative eigenvalue gives an exactly singular Σ.
-    """
-
-    vectors: Array
-    logs: Array  # the eigenvalues of X₊
-
-    @classmethod
-    def from_unknown(cls, unknown: Array) -> "Spectrum":
-        """The spectrum of the covariance that X stands for."""
-        values, vectors = eigh(unknown)
-        return cls(vectors, jnp.maximum(values, 0.0))
-
-    @property
-    def variances(self) -> Array:
-        """The eigenvalues of Σ."""
-        return jnp.expm1(self.logs)
-
-    @property
-    def deviations(self) -> Array:
-        """Their square roots, with a finite derivative at zero."""
-        positive = self.logs > 0
-        return jnp.where(positive, jnp.sqrt(jnp.where(positive, self.variances, 1.0)), 0.0)
-
-    @property
-    def covariance(self) -> Array:
-        """Σ."""
-        return self.compose(self.variances)
-
-    @property
-    def inner_variances(self) -> Array:
-        """The eigenvalues, kept off zero: a singular Σ is taken as the limit from inside."""
-        return jnp.maximum(self.variances, 1e-9 + 1e-14 * self.variances[-1])
-
-    @property
-    def inner_covariance(self) -> Array:
-        """Σ just inside the boundary, where a far level keeps its effect in any direction."""
-        if len(self.logs) == 1:
-            return self.covariance
-        return self.compose(self.inner_variances)
-
-    @property
-    def basis(self) -> Array:
-        """A square root of I + Σ. In this basis a typical level's load has unit variance."""
-        return self.vectors * jnp.exp(self.logs / 2)
-
-    def compose(self, values: Array) -> Array:
-        """The matrix with these eigenvectors and the given eigenvalues."""
-        return matmul(self.vectors * values, self.vectors.T)

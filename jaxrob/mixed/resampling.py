@@ -9,7 +9,7 @@ import pandas as pd
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxrob.inference.batch import Batch, Bootstrap
+from jaxrob.inference.batch import Batch
 from jaxrob.inference.checks import require_choice
 from jaxrob.mixed import kernel
 from jaxrob.mixed.components import Names
@@ -29,15 +29,6 @@ class MixedBatch(Batch):
     sigma: NDArray
     cov_re: dict[str, NDArray]
     components: pd.DataFrame  # the same, as standard deviations and correlations
-
-
-@dataclass(frozen=True, repr=False)
-class MixedBootstrap(MixedBatch, Bootstrap):
-    """Refits to responses that were drawn from a mixed model."""
-
-    def components_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Percentile intervals for the standard deviations and correlations."""
-        return self._percentiles(self.components, alpha)
 
 
 @dataclass(frozen=True)
@@ -67,7 +58,7 @@ def simulate(
     )
     y += frame.offset + frame.fixed.values @ [truth[name] for name in frame.fixed.names]
     for (name, grouping), source in zip(frame.groupings.items(), sources, strict=True):
-        columns = np.hstack([term.values for term in frame.terms if term.grouping is grouping])
+        columns = frame.columns(name)
         for loading, effects in zip(
             (columns @ _root(name, truth[name], columns.shape[1])).T,
             np.moveaxis(source.standard_normal((count, grouping.count, columns.shape[1])), -1, 0),
@@ -78,14 +69,16 @@ def simulate(
 
 
 def variance_test(
-    fit: "MixedFit", group: str, effect: str | None, count: int, seed: int
+    fit: "MixedFit", frame: Frame, group: str, effect: str | None, count: int, seed: int
 ) -> VarianceTest:
-    """Refit to responses from the fitted model without that effect."""
+    """Refit to responses from the fitted model without that effect's variance."""
     covariance = fit.cov_re[require_choice("group", group, fit.cov_re)]
-    if effect is None and len(covariance) == 1:
+    first = next(term for term in frame.terms if term.grouping.name == group)
+    if effect is None and len(covariance) == (len(first.names) if first.shares_variance else 1):
         effect = covariance.index[0]
     j = covariance.index.get_loc(require_choice("effect", effect, covariance.index))
-    others = np.arange(len(covariance)) != j
+    term = next(t for t in frame.terms if t.grouping.name == group and effect in t.names)
+    others = ~covariance.index.isin(term.names if term.shares_variance else [effect])
     null = fit.refit(
         fit.simulate(count, seed=seed, params={group: covariance * np.outer(others, others)})
     )

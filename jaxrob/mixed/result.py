@@ -1,5 +1,6 @@
 """The result of a mixed model fit."""
 
+import copy
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,15 +13,25 @@ from numpy.typing import NDArray
 from jaxrob.inference.checks import FitError, fitted_rows, require_choice
 from jaxrob.inference.hypotheses import TestResult
 from jaxrob.inference.parameters import read_init
-from jaxrob.mixed import influence, kernel, leverage, marginal, prediction, resampling, summary
+from jaxrob.mixed import (
+    influence,
+    kernel,
+    leverage,
+    marginal,
+    prediction,
+    resampling,
+    sandwich,
+    summary,
+)
+from jaxrob.mixed.bootstrap import MixedBootstrap, bootstrap
 from jaxrob.mixed.components import Names
 from jaxrob.mixed.contrasts import Coefficients
 from jaxrob.mixed.estimate import MixedEstimate
 from jaxrob.mixed.frame import Frame
-from jaxrob.mixed.influence import Influence
+from jaxrob.mixed.influence import Deletions, Influence
 from jaxrob.mixed.kernel import Details, Model, Parameters
 from jaxrob.mixed.plots import MixedPlots
-from jaxrob.mixed.resampling import MixedBatch, MixedBootstrap
+from jaxrob.mixed.resampling import MixedBatch
 from jaxrob.mixed.satterthwaite import uncertainty
 from jaxrob.numerics.precision import require_float64
 from jaxrob.report.summary import Summarised, Summary, interval_table
@@ -46,6 +57,7 @@ class MixedFit(Summarised):
     ) -> None:
         self._frame, self._model, self._y = frame, model, y
         self._fitted, self._details, self._settings = fitted, details, settings
+        self._facts: dict[str, str] = {}
         self.formula, self.method = frame.formula, method
         self.converged = bool(fitted.converged)
         self.sigma = float(fitted.sigma)
@@ -115,14 +127,28 @@ class MixedFit(Summarised):
         self, group: str, effect: str | None = None, *, count: int = 999, seed: int = 0
     ) -> resampling.VarianceTest:
         """Test that one effect of ``group`` has no variance, by ``count`` simulated refits."""
-        return resampling.variance_test(self, group, effect, count, seed)
+        return resampling.variance_test(self, self._frame, group, effect, count, seed)
 
     def test(self, null: Mapping[str, float]) -> TestResult:
         """The F test of the coefficients' values in ``null``. Its df is the denominator's."""
+        positions, values = self._names.space.select(null)
+        return self._coefficients.f_test(np.eye(len(self.params))[positions], np.asarray(values))
+
+    def with_sandwich(self, cluster: Any = None) -> "MixedFit":
+        """This fit, with standard errors and tests that hold if the random part is wrong.
+
+        ``cluster`` is a grouping factor's name or a label for each row. By default it is the
+        outermost factor, or all of those that cross.
+        """
         self._require_convergence()
-        return TestResult(
-            *map(float, MixedEstimate(self._model, self._y, self._fitted, self._names).test(null))
+        groupings = sandwich.clusterings(self._frame, cluster)
+        found, fit = sandwich.sandwich(groupings, self._deletions), copy.copy(self)
+        fit._fitted = self._fitted._replace(cov_beta=found.cov_beta)
+        fit._coefficients = Coefficients(
+            self._frame.fixed.names, self._fitted.beta, found.cov_beta, found
         )
+        fit._facts = {"Errors": "cluster sandwich by " + " and ".join(g.name for g in groupings)}
+        return fit
 
     @property
     def cov_re(self) -> dict[str, pd.DataFrame]:
@@ -183,20 +209,11 @@ class MixedFit(Summarised):
     def influence(self, group: str | None = None) -> Influence:
         """The coefficients' change and Cook's distance, for each row or level of ``group``."""
         self._require_convergence()
-        arguments = (self._model, self._fitted, self._details)
         if group is None:
-            changes, index = (
-                self._in_row_order(influence.row_changes(*arguments)),
-                self._frame.table.index,
-            )
-        else:
-            terms = dict(self._names.groups)
-            factor = self._model.problem.terms[
-                terms[require_choice("group", group, terms)][0]
-            ].factor
-            index = self._frame.groupings[group].labels
-            changes = influence.level_changes(*arguments, factor)[: len(index)]
-        return Influence.of(changes, self.cov_params(), index)
+            changes = influence.row_changes(self._model, self._fitted, self._details)
+            return Influence.of(self._in_row_order(changes), self.cov_params(), self.resid.index)
+        levels = self._frame.groupings[require_choice("group", group, self._frame.groupings)]
+        return Influence.of(self._deletions(levels.codes).changes, self.cov_params(), levels.labels)
 
     def down_weighted(self, count: int = 10, below: float = 0.8) -> pd.DataFrame:
         """Up to ``count`` rows, and levels of each factor, with weights under ``below``."""
@@ -216,6 +233,11 @@ class MixedFit(Summarised):
     def observation_weights(self) -> pd.Series:
         """Each row's robustness weight, from 1 down towards 0."""
         return self._by_row(self._details.row_weights)
+
+    @property
+    def design_weights(self) -> pd.Series:
+        """Each row's weight for how outlying its covariates are: all 1 unless asked for."""
+        return self._by_row(self._model.problem.weighted(np.ones(len(self._y))))
 
     def predict(
         self, data: Any = None, *, random: bool = True, new_levels: bool = False
@@ -268,11 +290,12 @@ class MixedFit(Summarised):
             "Groups": ", ".join(
                 f"{name} ({g.count:,})" for name, g in self._frame.groupings.items()
             ),
+            **self._facts,
         }
         title = "Linear mixed model" if self.method == "REML" else "Robust linear mixed model"
         if not self.converged:
             return Summary(title, facts | {"Converged": "NO"}, {}, [NOT_CONVERGED])
-        return Summary(title, facts, *summary.tables_and_notes(self, alpha))
+        return Summary(title, facts, *summary.tables_and_notes(self, self._names, alpha))
 
     def estimator(self, y: Any = None) -> MixedEstimate:
         """Fit the response ``y``, as a pure function for ``jit``, ``vmap`` and ``grad``."""
@@ -299,9 +322,9 @@ class MixedFit(Summarised):
             self._model, self._names, np.asarray(self._responses(y, batched=True))
         )
 
-    def bootstrap(self, count: int, *, seed: int = 0) -> MixedBootstrap:
-        """Refit to ``count`` responses from `simulate`."""
-        return MixedBootstrap(**vars(self.refit(self.simulate(count, seed=seed))))
+    def bootstrap(self, count: int, *, kind: str = "parametric", seed: int = 0) -> MixedBootstrap:
+        """Refit to ``count`` responses from `simulate`, or "wild" ones that keep the outliers."""
+        return bootstrap(self, self._frame, count, kind, seed)
 
     @functools.cached_property
     def _coefficients(self) -> Coefficients:
@@ -322,7 +345,11 @@ class MixedFit(Summarised):
             read_init(dict.fromkeys(self._frame.fixed.names, 0.0))[0],
             groups,
             tuple(tuple(terms[i].names) for i in order),
+            tuple(terms[i].pattern for i in order),
         )
+
+    def _deletions(self, clusters: NDArray) -> Deletions:
+        return influence.cluster_deletions(self._model, self._fitted, self._details, clusters)
 
     def _t_tests(self, alpha: float) -> pd.DataFrame:
         names = self._frame.fixed.names

@@ -1,6 +1,6 @@
 """Satterthwaite's degrees of freedom, df = 2v² / (∇vᵀA∇v), for a contrast of REML variance v.
 
-A is the covariance of σ̂ and the covariances' Cholesky factors: the inverse of the observed
+A is the covariance of σ̂ and the covariances' parameters: the inverse of the observed
 information under REML, as in lmerTest, and of the expected information at the robust estimates
 otherwise.
 """
@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxrob.mixed import blocks
 from jaxrob.mixed.kernel import Model, Parameters, weighted_response
-from jaxrob.numerics.matrices import congruence, inner, matmul
+from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.matrices import congruence, inner
 
 
 class Uncertainty(NamedTuple):
     """How unsure the variances are, in parameters φ of which the first is log σ."""
 
-    cov_beta: Array  # REML's, at the fit's variances
-    slopes: Array  # its derivative in each φ, along the first axis
-    cov_phi: Array  # A
+    cov_beta: AnyArray  # REML's, at the fit's variances
+    slopes: AnyArray  # its derivative in each φ, along the first axis
+    cov_phi: AnyArray  # A
 
     def df(self, contrasts: Any) -> Any:
         """The degrees of freedom of each row of ``contrasts``."""
@@ -31,7 +31,7 @@ class Uncertainty(NamedTuple):
         gradient = xp.sum((contrasts @ self.slopes) * contrasts, axis=-1) / variance
         return 2 / xp.sum(gradient * (self.cov_phi @ gradient), axis=0)
 
-    def joint_df(self, contrasts: Any) -> Any:
+    def joint_df(self: Any, contrasts: Any) -> Any:
         """An F test's denominator df, from its independent contrasts (Fai and Cornelius)."""
         xp = contrasts.__array_namespace__()
         df = self.df(xp.linalg.eigh(contrasts @ self.cov_beta @ contrasts.T)[1].T @ contrasts)
@@ -42,32 +42,22 @@ class Uncertainty(NamedTuple):
 @jax.jit
 def uncertainty(model: Model, y: Array, fitted: Parameters) -> Uncertainty:
     """Differentiate the REML score and the covariance of β, at a fit to the padded ``y``."""
-    problem, method, coordinates = model
+    problem, method, coordinates, _ = model
     layout = problem.layout
     y = weighted_response(coordinates, y)[0] / fitted.sigma
     products = blocks.cross_products(layout, jnp.ones_like(y))
     residual_df = jnp.sum(problem.real) - layout.columns[-1].shape[1]
-    lower = [np.tril_indices(term.size) for term in problem.terms]
 
-    def covariances(phi: Array) -> list[Array]:
-        """Each Σ, from a change in its Cholesky factor, scaled to an information near 1."""
-        result, start = [], 0
-        for spectrum, entries in zip(fitted.spectra, lower, strict=True):
-            deviations, units = spectrum.deviations[::-1], jnp.exp(spectrum.logs[::-1] / 2)
-            change = (
-                jnp.zeros_like(spectrum.vectors)
-                .at[entries]
-                .set(phi[start : start + len(entries[0])])
-            )
-            change *= jnp.outer(units, units / jnp.where(deviations > 0, deviations, jnp.inf))
-            root = matmul(spectrum.vectors[:, ::-1], jnp.diag(deviations) + change)
-            result.append(matmul(root, root.T))
-            start += len(entries[0])
-        return result
+    def nearby(phi: Array) -> tuple[list[Array], Array]:
+        parts = zip(problem.terms, fitted.unknowns, problem.split(phi), strict=True)
+        covariances, pinned = zip(
+            *(term.structure.nearby(own, change) for term, own, change in parts), strict=True
+        )
+        return list(covariances), jnp.concatenate(pinned)
 
     def evaluate(phi: Array) -> tuple[Array, Array, Array]:
         """The two sides of the REML score for each Σ, at σ̂, and the covariance of β."""
-        relative, pullback = jax.vjp(covariances, phi)
+        relative, pullback, _ = jax.vjp(nearby, phi, has_aux=True)
         factors = blocks.factorise(layout, products, problem.by_factor(relative))
         inverse = blocks.selected_inverse(layout, factors)
         expected = [t.of(inverse.information)[..., t.span].sum(axis=0) for t in problem.terms]
@@ -81,15 +71,12 @@ def uncertainty(model: Model, y: Array, fitted: Parameters) -> Uncertainty:
         cov_beta = fitted.sigma**2 * congruence(coordinates.fixed.T, inverse.fixed_columns[-1][0])
         return pullback(expected)[0], pullback(observed)[0], cov_beta
 
-    count = sum(len(entries[0]) for entries in lower)
+    count = sum(term.structure.count for term in problem.terms)
     values, slopes = jax.lax.map(
         lambda along: jax.jvp(evaluate, (jnp.zeros(count),), (along,)), jnp.eye(count)
     )
     observed, cov_beta = values[1][0], values[2][0]
-    # A column of a Cholesky factor that is zero stays so, as in lmerTest.
-    pinned = jnp.concatenate(
-        [s.logs[::-1][e[1]] == 0 for s, e in zip(fitted.spectra, lower, strict=True)]
-    )
+    pinned = nearby(jnp.zeros(count))[1]
     hessian = jnp.block(
         [
             [jnp.full((1, 1), 4.0) * residual_df, 2 * observed[None]],

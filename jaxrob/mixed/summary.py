@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from jaxrob.mixed.components import Names
 from jaxrob.report.summary import Summary, interval_columns
 
 if TYPE_CHECKING:
@@ -15,7 +16,9 @@ _DOWN_WEIGHTED = 0.8
 _LISTED = 5
 
 
-def tables_and_notes(fit: "MixedFit", alpha: float) -> tuple[dict[str, pd.DataFrame], list[str]]:
+def tables_and_notes(
+    fit: "MixedFit", names: Names, alpha: float
+) -> tuple[dict[str, pd.DataFrame], list[str]]:
     """The body of the summary of a fit that converged."""
     columns = {
         "estimate": fit.params,
@@ -26,7 +29,7 @@ def tables_and_notes(fit: "MixedFit", alpha: float) -> tuple[dict[str, pd.DataFr
     }
     tables = {
         "Fixed effects": pd.DataFrame(columns | interval_columns(fit.conf_int(alpha), alpha)),
-        "Variance components": _components(fit),
+        "Variance components": _components(fit, names),
     }
     if fit.method != "REML":
         tables["Robustness weights"] = _weights(fit)
@@ -44,24 +47,19 @@ def tables_and_notes(fit: "MixedFit", alpha: float) -> tuple[dict[str, pd.DataFr
     return tables, notes
 
 
-def _components(fit: "MixedFit") -> pd.DataFrame:
-    rows = {}
-    for name, table in fit.cov_re.items():
-        covariance = table.to_numpy()
-        deviations = np.sqrt(np.diag(covariance))
-        for i, effect in enumerate(table.index):
-            # Effects that are uncorrelated by the formula, or have no variance, show none.
-            correlations = [
-                f"{covariance[i, j] / (deviations[i] * deviations[j]):5.2f}"
-                if covariance[i, j]
-                else "    ."
-                for j in range(i)
-            ]
-            rows[name, effect] = (
-                covariance[i, i],
-                deviations[i],
-                " ".join(correlations) if covariance[i, :i].any() else "",
-            )
+def _components(fit: "MixedFit", names: Names) -> pd.DataFrame:
+    rows, components = {}, fit.components
+    for group, t in ((group, t) for group, terms in names.groups for t in terms):
+        effects, pattern = names.effects[t], names.patterns[t]
+        for i, effect in enumerate(effects):
+            if pattern is None:
+                values = [components[f"corr({other}, {effect} | {group})"] for other in effects[:i]]
+                shown = " ".join("    ." if np.isnan(v) else f"{v:5.2f}" for v in values)
+            else:
+                shared = components.get(f"{pattern.name}({group})", np.nan)
+                shown = "" if i or np.isnan(shared) else f"{shared:5.2f} ({pattern.name})"
+            deviation = components[f"sd({effect} | {group})"]
+            rows[group, effect] = (deviation**2, deviation, shown)
     rows["Residual", ""] = (fit.sigma**2, fit.sigma, "")
     table = pd.DataFrame(
         rows.values(), pd.MultiIndex.from_tuples(rows), ["variance", "std dev", "corr"]
@@ -86,7 +84,8 @@ def _weights(fit: "MixedFit") -> pd.DataFrame:
 
 def _sources(fit: "MixedFit") -> list[tuple[str, pd.Series]]:
     levels = [(name, table.min(axis=1)) for name, table in fit.group_weights.items()]
-    return [("Rows", fit.observation_weights), *levels]
+    design = [("Covariates", fit.design_weights)] if (fit.design_weights < 1).any() else []
+    return [("Rows", fit.observation_weights), *design, *levels]
 
 
 def down_weighted(fit: "MixedFit", count: int, below: float) -> pd.DataFrame:

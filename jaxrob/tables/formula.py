@@ -3,10 +3,18 @@
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 _QUOTED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"")
 _EXAMPLE = "Write it like 'y ~ x + (1 | group)'."
+
+
+class Pattern(NamedTuple):
+    """The structure of a covariance."""
+
+    name: str  # "diag", "cs" or "ar1"
+    equal: bool  # whether the effects share one variance
 
 
 @dataclass(frozen=True)
@@ -16,6 +24,7 @@ class RandomTerm:
     effects: str
     groups: tuple[str, ...]  # columns whose combinations are the levels
     correlated: bool
+    pattern: Pattern | None = None
 
     @property
     def name(self) -> str:
@@ -52,20 +61,20 @@ def _parse(formula: str) -> MixedFormula:
     for sign, term in _signed_terms(sides[1]):
         bars = _split(term[1:-1], "|") if _is_enclosed(term) else []
         is_offset = term.startswith("offset") and _is_enclosed(term[6:].lstrip())
-        if sign == "-" and (is_offset or len(bars) > 1):
+        wrapped = re.fullmatch(r"(us|diag|cs|ar1)\s*(\(.*\|.*\))", term)
+        structured = wrapped if wrapped and _is_enclosed(wrapped[2]) else None
+        if sign == "-" and (is_offset or structured or len(bars) > 1):
             raise ValueError(f"subtracts {term}, which can only be added. Write '+' before it.")
         if len(bars) > 1:
             random.extend(_random_terms(term, bars))
         elif is_offset:
             offsets.append(f"I{term[6:].lstrip()}")
-        elif re.search(r"\b(diag|cs|ar1|us)\s*\(.*\|", term):
-            raise ValueError(
-                f"has {term}, a structure that is not offered. Use (x | g) or (x || g)."
-            )
+        elif structured:
+            random.extend(_structured_terms(term, structured[1], structured[2][1:-1]))
         elif "|" in _QUOTED.sub("", term) and not re.match(r"(I|C|np\.\w+)\(|\{", term):
             raise ValueError(
                 f"has a '|' in {term!r}. Put each random term in its own parentheses and add it "
-                "with '+', like 'y ~ x + (1 | group)'."
+                "with '+', like 'y ~ x + (1 | group)', or inside diag(), cs() or ar1()."
             )
         else:
             fixed.append(f"{sign} {term}")
@@ -89,6 +98,19 @@ def _random_terms(term: str, bars: list[str]) -> Iterator[RandomTerm]:
         )
     for names in _groupings(groups):
         yield RandomTerm(effects, names, correlated=not between)
+
+
+def _structured_terms(term: str, name: str, inside: str) -> Iterator[RandomTerm]:
+    """As in lme4, only ar1 has equal variances unless ``hom`` says otherwise."""
+    bar, *options = _split(inside, ",")
+    hom = re.fullmatch(r"hom\s*=\s*(T|TRUE|True|F|FALSE|False)", ",".join(options))
+    if len(_split(bar, "|")) != 2 or (options and (not hom or name == "us")):
+        raise ValueError(
+            f"has a malformed term {term}. Write it like cs(0 + f | g) or cs(0 + f | g, hom=True)."
+        )
+    pattern = Pattern(name, hom[1][0] == "T" if hom else name == "ar1")
+    for random in _random_terms(term, _split(bar, "|")):
+        yield random if name == "us" else replace(random, pattern=pattern)
 
 
 def _groupings(text: str) -> list[tuple[str, ...]]:

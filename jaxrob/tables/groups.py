@@ -53,9 +53,14 @@ class Grouping:
 
     def parents_in(self, other: "Grouping") -> NDArray | None:
         """The level of ``other`` that holds each level, or None if these do not nest in it."""
-        parents = np.zeros(self.count, dtype=np.int32)
-        parents[self.codes] = other.codes
-        return parents if np.array_equal(parents[self.codes], other.codes) else None
+        return parents_of(self.codes, other.codes)
+
+
+def parents_of(inner: NDArray, outer: NDArray) -> NDArray | None:
+    """The outer code of each inner code, or None if one has several."""
+    parents = np.zeros(inner.max() + 1, dtype=np.int32)
+    parents[inner] = outer
+    return parents if np.array_equal(parents[inner], outer) else None
 
 
 def _factorise(column: Column) -> tuple[NDArray, pd.Index]:

@@ -108,6 +108,16 @@ def model_vector(expression: str, table: Table) -> NDArray:
     return matrix.values[:, 0]
 
 
+def covariates(parts: list[str], table: Table) -> NDArray:
+    """The columns of each distinct numeric ingredient of some right sides, before interactions."""
+    factors = {f.expr for part in parts for f in _factors(part) if f.eval_method.value != "literal"}
+    matrices = (
+        model_matrix(f"0 + `{code}`" if code in table.columns else f"0 + {{{code}}}", table)
+        for code in sorted(factors)
+    )
+    return np.hstack([np.empty((len(table), 0)), *(m.values for m in matrices if not m.levels)])
+
+
 def orthonormalise(values: NDArray, names: list[str], what: str) -> tuple[NDArray, NDArray]:
     """Orthonormal columns ``values @ transform``, and that upper-triangular transform."""
     if len(values) < len(names):

@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from jaxrob.mixed import blocks
 from jaxrob.mixed.design import build_problem
 from jaxrob.mixed.frame import read_frame
-from jaxrob.scores import SmoothedHuber
+from jaxrob.mixed.tuning import Tuning
 
 
 def layout_of(formula, rows=120):
@@ -20,7 +20,7 @@ def layout_of(formula, rows=120):
         for name, count in zip("abcde", (4, 3, 2, 7, 3), strict=True)
     }
     data = pd.DataFrame({**levels, "x": rng.normal(size=rows), "y": rng.normal(size=rows)})
-    return build_problem(read_frame(formula, data, None), SmoothedHuber(1.345), 1.345)[0].layout
+    return build_problem(read_frame(formula, data, None), Tuning())[0].layout
 
 
 @pytest.mark.parametrize(

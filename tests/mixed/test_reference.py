@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
 from jaxrob import fit_mixed
-from jaxrob.mixed.bounds import bounds_for, size_efficiency
-from jaxrob.scores import SmoothedHuber
+from jaxrob.mixed.tuning import Tuning, scale_efficiency
 from tests.helpers import reference, table
 
 CASES = reference("mixed")
@@ -72,14 +71,14 @@ def test_agrees_with_r(name, source):
     ],
 )
 def test_constants(size, expected):
-    bounds = bounds_for(SmoothedHuber(1.345), 1.345, size)
+    bounds = Tuning().bounds("g", size)
     assert_allclose((bounds.slope, bounds.variance, bounds.kappas[-1]), expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("size", range(2, 11))
 def test_blocks_of_any_size_are_95_percent_efficient(size):
-    psi = bounds_for(SmoothedHuber(1.345), 1.345, size).psi
-    assert size_efficiency(psi, size) == pytest.approx(0.95, abs=2e-4)
+    psi = Tuning().bounds("g", size).psi
+    assert scale_efficiency(psi, size) == pytest.approx(0.95, abs=2e-4)
 
 
 def test_dasvar_with_levels_of_one_row():

@@ -1,5 +1,7 @@
 """What a mixed fit offers: labelled results, prediction and batches."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pandas as pd
@@ -90,7 +92,7 @@ def test_failed_refits_keep_their_rows(fit):
     batch = fit.refit(responses)
     assert batch.converged.tolist() == [True, False, False, True]
     assert batch.params.isna().all(axis=1).tolist() == [False, True, True, False]
-    bootstrap = type(fit.bootstrap(2))(**vars(batch))
+    bootstrap = replace(fit.bootstrap(2), **vars(batch))
     with pytest.warns(ConvergenceWarning, match="2 of 4 refits failed"):
         assert np.isfinite(bootstrap.conf_int().to_numpy()).all()
 

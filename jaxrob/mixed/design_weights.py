@@ -1,0 +1,27 @@
+"""Weights that bound the influence of rows with outlying covariates."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrob.mixed.frame import Frame
+from jaxrob.numerics.distances import robust_squared_distances
+from jaxrob.tables.matrices import covariates
+
+
+def leverage_weights(frame: Frame) -> NDArray:
+    """min(1, c/d²), for a row's robust distance d and the 97.5% point c of χ².
+
+    Factors do not count, nor do covariates with two values or one value in most rows.
+    """
+    from scipy.special import chdtri
+
+    parts = [frame.parts.fixed, *(term.effects for term in frame.parts.random)]
+    columns = [
+        column
+        for column in covariates(parts, frame.table).T
+        if np.median(np.abs(column - np.median(column))) > 0 and len(np.unique(column)) > 2
+    ]
+    if not columns:
+        return np.ones(len(frame.table))
+    limit = chdtri(len(columns), 0.025)
+    return limit / np.maximum(robust_squared_distances(np.column_stack(columns)), limit)

@@ -1,0 +1,88 @@
+"""The cluster sandwich, and bootstrap intervals."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from jaxrob import datasets, fit_mixed
+from tests.helpers import grouped
+
+FORMULA = "Reaction ~ Days + (1 | Subject)"  # without the random slope that the data have
+
+
+@pytest.fixture(scope="module")
+def reml():
+    return fit_mixed(FORMULA, datasets.sleepstudy(), method="REML")
+
+
+def subject_slopes():
+    return np.polyfit(np.arange(10), datasets.sleepstudy().Reaction.values.reshape(18, 10).T, 1)[0]
+
+
+def test_a_balanced_sandwich_is_the_t_test_of_the_subjects_slopes(reml):
+    fit, expected = reml.with_sandwich(), stats.ttest_1samp(subject_slopes(), 0)
+    assert_allclose([fit.tvalues["Days"], fit.df["Days"]], [expected.statistic, 17], rtol=1e-6)
+    assert_allclose(fit.conf_int().loc["Days"], expected.confidence_interval(), rtol=1e-6)
+    assert fit.anova().loc["Days", "p"] == pytest.approx(fit.test({"Days": 0}).pvalue)
+    assert "sandwich by Subject" in repr(fit) and "sandwich" not in repr(reml)
+    assert reml.bse["Days"] < 0.6 * fit.bse["Days"]
+
+
+def test_clusters_by_label(reml):
+    pairs = np.arange(180) // 20
+    expected = stats.sem(subject_slopes().reshape(9, 2).mean(axis=1))
+    assert reml.with_sandwich(pairs).bse["Days"] == pytest.approx(expected)
+    with pytest.raises(ValueError, match="a label for each row"):
+        reml.with_sandwich(pairs[1:])
+
+
+def test_few_treated_clusters_give_few_degrees_of_freedom():
+    data = grouped(18, 10, 1.0)
+    fit = fit_mixed("y ~ x + (1 | g)", data.assign(x=data.g < 3), method="REML")
+    assert fit.with_sandwich().df["x"] < 4
+    with pytest.raises(ValueError, match="level '0' of 'g'"):
+        fit_mixed("y ~ x + (1 | g)", data.assign(x=data.g < 1), method="REML").with_sandwich()
+
+
+def test_crossed_designs_agree_with_a_model_that_is_right():
+    rng = np.random.default_rng(0)
+    a, b = np.indices((60, 50)).reshape(2, -1)
+    y = rng.normal(size=60)[a] + rng.normal(size=50)[b] + 3 * rng.normal(size=len(a))
+    data = {"y": y, "a": a, "b": b, "x": b % 2, "z": rng.normal(size=len(a))}
+    fit = fit_mixed("y ~ x + z + (1 | a) + (1 | b)", data, method="REML")
+    assert_allclose(fit.with_sandwich().bse, fit.bse, rtol=0.2)
+    assert_allclose(fit.bootstrap(400, kind="wild").params.std(), fit.bse, rtol=0.2)
+
+
+def test_the_wild_bootstrap_sees_the_missing_slope(reml):
+    wild = reml.bootstrap(2000, kind="wild")
+    assert wild.params["Days"].std() == pytest.approx(stats.sem(subject_slopes()), rel=0.07)
+    assert_allclose(wild.conf_int(method="bca"), wild.conf_int(), rtol=0.05)
+    assert "Wild bootstrap" in repr(wild) and "Failed: 0" in repr(wild)
+    with pytest.raises(ValueError, match="parametric"):
+        wild.components_conf_int()
+
+
+def test_bca_reaches_the_exact_interval_of_a_variance():
+    # With σ far smaller, the group variance is a scaled χ² on 17 degrees of freedom.
+    fit = fit_mixed("y ~ x + (1 | g)", grouped(18, 10, 30.0), method="REML")
+    exact = fit.components.iloc[0] * np.sqrt(17 / stats.chi2.ppf([0.95, 0.05], 17))
+    draws = fit.bootstrap(10_000)
+    assert_allclose(draws.components_conf_int(0.1, "bca").iloc[0], exact, rtol=0.02)
+    assert draws.components_conf_int(0.1).iloc[0, 1] < 0.92 * exact[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("crossed", [False, True])
+def test_the_sandwich_covers_where_the_model_omits_a_slope(crossed):
+    rng, (a, b), covered = np.random.default_rng(0), np.indices((12, 10)).reshape(2, -1), []
+    for _ in range(1000):
+        x = rng.normal(size=len(a))
+        y = rng.normal(size=12)[a] + rng.normal(size=12)[a] * x + rng.standard_t(4, len(a))
+        y += crossed * rng.normal(size=10)[b]
+        formula = "y ~ x + (1 | a)" + crossed * " + (1 | b)"
+        fit = fit_mixed(formula, {"y": y, "x": x, "a": a, "b": b})
+        covered.append(fit.with_sandwich().pvalues > 0.05)
+    print(np.mean(covered, axis=0))
+    assert (np.abs(np.mean(covered, axis=0) - 0.95) < 0.025).all()

@@ -51,6 +51,16 @@ class Layout:
         ends = list(accumulate(self.counts[f] * self.columns[f].shape[1] for f in factors))
         return dict(zip(factors, map(slice, [0, *ends], ends), strict=False))
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether a factorisation costs as much as dozens of solves."""
+        return self.spans[self.fixed].start > 256
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a fit takes seconds."""
+        return self.is_dense or len(self.columns[-1]) > 2**17
+
     def predict(self, effects: Effects) -> Array:
         """Xβ + Zb, of shape (rows, right sides)."""
         total = matmul(self.columns[-1], effects[-1][0])

@@ -44,9 +44,13 @@ class Calibrated(Method):
         effects = [generator.standard_normal((len(t.ranks), t.size, draws)) for t in problem.terms]
         return cls(errors, effects)
 
+    def tolerance(self, problem: Problem) -> float:
+        """Where sweeps are dear, stop well within the noise of the draws."""
+        return 1e-4 if problem.layout.is_large else super().tolerance(problem)
+
     def evaluate(self, problem: Problem, products: Blocks, spectra: list[Spectrum]) -> Evaluation:
-        factors, evaluation = classical(problem, products, spectra)
-        layout = problem.layout
+        evaluation = classical(problem, products, spectra)
+        layout, factors = problem.layout, evaluation.factors
         drawn = [
             matmul(s.compose(s.deviations), u) for s, u in zip(spectra, self.effects, strict=True)
         ]

@@ -44,14 +44,14 @@ def _linearised(
         covariances = [
             (1 + growth * gap) * s.covariance for gap, s in zip(gaps, spectra, strict=True)
         ]
-        evaluation = classical(problem, products, spectra, covariances)[1]
-        return evaluation.reference, evaluation.inverse
+        evaluation = classical(problem, products, spectra, covariances)
+        return evaluation.reference, (evaluation.factors, evaluation.inverse)
 
     if problem.uniform:
-        plain, inverse = at(0.0)
+        plain, system = at(0.0)
         change = jax.tree.map(jnp.zeros_like, plain)
     else:
-        plain, change, inverse = jax.jvp(at, (0.0,), (1.0,), has_aux=True)
+        plain, change, system = jax.jvp(at, (0.0,), (1.0,), has_aux=True)
     rows = g - 1 + (2 - g) * plain.rows - change.rows
     levels = [
         (g + gap - 1) * jnp.diag(_units(spectrum) ** -2) + (2 - g - 2 * gap) * level - moved
@@ -59,7 +59,7 @@ def _linearised(
             gaps, spectra, plain.levels, change.levels, strict=True
         )
     ]
-    return plain, Evaluation(Reference(rows, levels), inverse)
+    return plain, Evaluation(Reference(rows, levels), *system)
 
 
 def _units(spectrum: Spectrum) -> Array:

@@ -16,10 +16,12 @@ from jax import Array
 from jaxrob.mixed import blocks
 from jaxrob.mixed.blocks import Effects
 from jaxrob.mixed.problem import Problem, Term
+from jaxrob.numerics.krylov import least_residual
 from jaxrob.numerics.matrices import inverse, matmul
 
 _MAX_STEPS = 12
 _SOLVE_ERROR = 1e-6  # a bound on the relative rounding of a step
+_GUIDED_ERROR = 1e-2
 _LEAST_CURVATURE = 1e-4  # as a share of the weight
 
 
@@ -77,12 +79,14 @@ def solve(
     covariances: list[Array],
     last: Solution,
     tolerance: Array,
+    classical: blocks.Factorisation,
 ) -> Solution:
     """Step on from an earlier solution, which may have had another σ and other covariances."""
 
     def advance(state: tuple[Solution, Array]) -> tuple[Solution, Array]:
         solution, count = state
-        return _step(problem, sigma, covariances, solution), count + 1
+        guide = classical if problem.layout.is_dense else None
+        return _step(problem, sigma, covariances, solution, guide), count + 1
 
     def unfinished(state: tuple[Solution, Array]) -> Array:
         solution, count = state
@@ -132,15 +136,45 @@ def tangents(
 
 def factorise(
     problem: Problem, covariances: list[Array], rows: Tangent, levels: list[Tangent]
-) -> tuple[blocks.Factorisation, list[Array]]:
-    """The system of these linear models, and the curvature of each level's prior."""
-    curvatures = list(map(_level_curvature, covariances, levels))
-    priors = [stiffness(problem, t) * c for t, c in zip(problem.terms, curvatures, strict=True)]
+) -> blocks.Factorisation:
+    """The system of these linear models."""
     products = blocks.cross_products(problem.layout, problem.weighted(rows.slope))
-    system = blocks.factorise(
-        problem.layout, products, problem.by_factor(covariances), problem.by_factor(priors)
+    priors = _priors(problem, covariances, levels)
+    return blocks.factorise(problem.layout, products, problem.by_factor(covariances), priors)
+
+
+def _priors(problem: Problem, covariances: list[Array], levels: list[Tangent]) -> Effects:
+    parts = zip(problem.terms, covariances, levels, strict=True)
+    return problem.by_factor(
+        [stiffness(problem, t) * _level_curvature(c, at) for t, c, at in parts]
     )
-    return system, curvatures
+
+
+def _solve_linear(
+    problem: Problem,
+    covariances: list[Array],
+    last: Solution,
+    right: Effects,
+    guide: blocks.Factorisation | None,
+) -> Effects:
+    """The step. A ``guide`` is a similar system, which spares a factorisation if it is close."""
+    layout = problem.layout
+
+    def directly() -> Effects:
+        return blocks.solve(layout, factorise(problem, covariances, last.rows, last.levels), right)
+
+    if guide is None:
+        return directly()
+    priors, slopes = _priors(problem, covariances, last.levels), problem.weighted(last.rows.slope)
+
+    def guided(loads: Effects) -> Effects:
+        fitted = layout.predict(blocks.scale(problem.by_factor(covariances), loads))
+        *pull, fixed = layout.gather(slopes[:, None] * fitted)
+        forces = map(jnp.add, pull, map(matmul, priors, loads))
+        return blocks.solve(layout, guide, [*forces, fixed])
+
+    found, left = least_residual(guided, blocks.solve(layout, guide, right), _GUIDED_ERROR, 30)
+    return jax.lax.cond(left <= _GUIDED_ERROR, lambda: found, directly)
 
 
 def _with_loads(
@@ -184,25 +218,32 @@ def _level_force(level: Tangent, curvature: Array, loads: Array) -> Array:
     return level.weight * level.anchor + matmul(curvature, loads - level.anchor)
 
 
-def _step(problem: Problem, sigma: Array, covariances: list[Array], last: Solution) -> Solution:
+def _step(
+    problem: Problem,
+    sigma: Array,
+    covariances: list[Array],
+    last: Solution,
+    guide: blocks.Factorisation | None = None,
+) -> Solution:
     layout, terms = problem.layout, problem.terms
-    system, curvatures = factorise(problem, covariances, last.rows, last.levels)
+    curvatures = list(map(_level_curvature, covariances, last.levels))
     pull = layout.gather(problem.weighted(_row_force(last.rows, last.residuals / sigma))[:, None])
     imbalance = [
         term.of(pull)
         - stiffness(problem, term) * _level_force(level, curvature, term.of(last.loads) / sigma)
         for term, level, curvature in zip(terms, last.levels, curvatures, strict=True)
     ]
-    change = blocks.solve(layout, system, problem.effects(imbalance, pull[-1]))
+    change = _solve_linear(problem, covariances, last, problem.effects(imbalance, pull[-1]), guide)
     loads = [load + sigma * step for load, step in zip(last.loads, change, strict=True)]
-    change = blocks.scale(system.covariances, change)
+    change = blocks.scale(problem.by_factor(covariances), change)
     effects = [effect + sigma * step for effect, step in zip(last.effects, change, strict=True)]
     shift = layout.predict(change)[:, 0]
     residuals = last.residuals - sigma * shift
 
     rows = _row_tangent(problem, residuals / sigma)
     predicted, force = _row_force(last.rows, rows.anchor), rows.weight * rows.anchor
-    error = jnp.max(jnp.abs(predicted - force) + _SOLVE_ERROR * jnp.abs(shift))
+    rounding = _SOLVE_ERROR if guide is None else 3 * _GUIDED_ERROR
+    error = jnp.max(jnp.abs(predicted - force) + rounding * jnp.abs(shift))
     rows = _temper(rows, predicted / jnp.where(force == 0, 1.0, force))
     levels = []
     for term, covariance, old, curvature in zip(

@@ -26,7 +26,6 @@ from jaxrob.report.progress import watching
 from jaxrob.scores.psi import Identity
 
 _METHODS = ("calibrated", "DAStau", "DASvar", "REML")
-_LONG_FIT = 2**17  # rows, or entries of the dense block, from which a fit shows its progress
 
 
 def fit_mixed(
@@ -96,8 +95,7 @@ def fit_mixed(
 
 
 def _run(model: kernel.Model, y: NDArray) -> tuple[kernel.Parameters, kernel.Details]:
-    layout = model.problem.layout
-    if max(len(y), layout.spans[layout.fixed].stop ** 2) < _LONG_FIT:
+    if not model.problem.layout.is_large:
         return jax.device_get(kernel.fit(model, y))
     with watching("Fitting") as watcher:
         return jax.device_get(kernel.fit(model, y, watcher))

@@ -51,7 +51,7 @@ def _linearise(model: Model, fitted: Parameters, details: Details) -> _Linearise
     covariances = [spectrum.inner_covariance for spectrum in fitted.spectra]
     x = details.residuals * model.coordinates.root_weights / fitted.sigma
     rows, levels = effects.tangents(problem, covariances, x, details.loads)
-    system = effects.factorise(problem, covariances, rows, levels)[0]
+    system = effects.factorise(problem, covariances, rows, levels)
     inverse = blocks.selected_inverse(layout, system)
     columns = blocks.scale(system.covariances, inverse.fixed_columns)
     priors = [

@@ -18,6 +18,7 @@ class Evaluation:
     """A method's terms at one value of the covariances."""
 
     reference: Reference
+    factors: Factorisation
     inverse: Inverse
     biases: list[Array] | None = None  # the excess that the model expects of F_σ, then of each F_θ
 
@@ -30,13 +31,17 @@ class Method:
     # Whether a variance of zero attracts the iteration even where there is a better root.
     zero_attracts: ClassVar[bool] = False
 
+    def tolerance(self, problem: Problem) -> float:
+        """How nearly the scaled equations have to hold."""
+        return 1e-7
+
     def ranks(self, term: Term) -> Array:
         """The dimension that each level's weights are set for: the rank of its Tₖ."""
         return term.ranks
 
     def evaluate(self, problem: Problem, products: Blocks, spectra: list[Spectrum]) -> Evaluation:
         """The method's terms at these covariances."""
-        return classical(problem, products, spectra)[1]
+        return classical(problem, products, spectra)
 
 
 @jax.tree_util.register_dataclass
@@ -52,7 +57,7 @@ def classical(
     products: Blocks,
     spectra: list[Spectrum],
     covariances: list[Array] | None = None,
-) -> tuple[Factorisation, Evaluation]:
+) -> Evaluation:
     """The classical system, with τ² = 1 − h and Tₖ = Qₖ."""
     covariances = covariances or [spectrum.covariance for spectrum in spectra]
     factors = blocks.factorise(problem.layout, products, problem.by_factor(covariances))
@@ -61,7 +66,7 @@ def classical(
         level_information(term, spectrum, inverse.information)
         for term, spectrum in zip(problem.terms, spectra, strict=True)
     ]
-    return factors, Evaluation(Reference(1 - inverse.leverage, levels), inverse)
+    return Evaluation(Reference(1 - inverse.leverage, levels), factors, inverse)
 
 
 def design_weighted(problem: Problem, spectra: list[Spectrum]) -> Factorisation:

@@ -24,7 +24,6 @@ from jaxrob.numerics.fixed_point import Move, fixed_point
 from jaxrob.numerics.select import first_that_holds
 from jaxrob.report.progress import Watcher
 
-_TOLERANCE = 1e-7
 _MAX_SWEEPS = 200
 _REACH = 2.0
 _LOWEST_LOG = -1.0  # any negative log(1 + v) means a variance of zero
@@ -90,11 +89,13 @@ def _sweep(
     """One sweep. With no ``tolerance`` it starts at a solution, and can be differentiated."""
     sigma, spectra = unpack(problem, point)
     covariances = [spectrum.inner_covariance for spectrum in spectra]
+    evaluation = method.evaluate(problem, products, spectra)
     if tolerance is None:
         solution = effects.polish(problem, y, sigma, covariances, state.solution)
     else:
-        solution = effects.solve(problem, y, sigma, covariances, state.solution, tolerance)
-    evaluation = method.evaluate(problem, products, spectra)
+        solution = effects.solve(
+            problem, y, sigma, covariances, state.solution, tolerance, evaluation.factors
+        )
     biases = evaluation.biases or [jnp.zeros(())] * (1 + len(spectra))
 
     observed, expected = scales.row_balance(
@@ -124,7 +125,7 @@ def _sweep(
     endings = {
         Status.NO_RESIDUAL_VARIANCE: (sigma < _LEAST_SIGMA) | (largest > _HIGHEST_LOG),
         Status.NOT_FINITE: ~jnp.isfinite(error),
-        Status.CONVERGED: error < _TOLERANCE + jnp.minimum(rounding, 1e-3),
+        Status.CONVERGED: error < method.tolerance(problem) + jnp.minimum(rounding, 1e-3),
     }
     status = first_that_holds(endings, Status.OUT_OF_SWEEPS)
     state = State(solution, evaluation.inverse.fixed_columns, status)
@@ -151,10 +152,10 @@ def _iterate(
     products = blocks.cross_products(problem.layout, jnp.ones_like(y))
 
     def sweep(point: Array, state: State, last_step: Array) -> tuple[Move, State]:
-        tolerance = jnp.clip(0.03 * last_step, _TOLERANCE, 0.03)
+        tolerance = jnp.clip(0.03 * last_step, method.tolerance(problem), 0.03)
         move, state = _sweep(problem, method, products, y, point, state, tolerance)
         if watcher is not None:
-            watcher.report(jnp.log(jnp.max(jnp.abs(move.step))) / np.log(_TOLERANCE))
+            watcher.report(jnp.log(jnp.max(jnp.abs(move.step))) / np.log(method.tolerance(problem)))
         return move, state
 
     return Root(*fixed_point(sweep, start.point, start.state, max_sweeps=_MAX_SWEEPS))

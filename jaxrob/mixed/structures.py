@@ -196,19 +196,16 @@ class Patterned(Structure):
         largest = self._largest_share(point)
         free = ~outward & ~largest
         coupled = (free & free[:, None]) | jnp.eye(self.count, dtype=bool)
-        # Damp a correlation where Σ is nearly flat in it, as in ρ² near zero.
-        flatness = (
-            1e-4 + (0.1 * lengths[0] * inner[0] / lengths) ** 2 * (low < 0) / (1 + inner[0]) ** 2
-        )
-        ridge = jnp.diag(flatness * (diagonal(fisher) + 1e-6 * jnp.trace(fisher)))
+        # Σ curves in the correlation and the shares. Where it hardly moves with them, that counts
+        # for more than the information does, by about the noise in the excess.
+        v, own = self._variances, diagonal(fisher) + 1e-6 * jnp.trace(fisher)
+        curving = -jnp.expm1(-inner[0]) * jnp.sqrt(own) / lengths**2
+        ridge = jnp.diag(1e-4 * own + curving * (np.arange(self.count) >= v))
         change = jnp.linalg.solve(jnp.where(coupled, fisher, 0.0) + ridge, score * ~largest)
 
-        v = self._variances
         growth = jnp.maximum(1 + change[:v] / lengths[:v], 1e-3)
         logs = jnp.maximum(point[:v] + bounds.lengthen(jnp.log(growth)), lowest)
-        # An unknown that hardly matters takes the step that it would if it mattered a little.
-        least = jax.lax.rsqrt(diagonal(fisher) + 1e-100)
-        turn = bounds.gain * change / (jnp.maximum(growth[0], 1.0) * jnp.hypot(lengths, least))
+        turn = bounds.gain * change / (jnp.maximum(growth[0], 1.0) * lengths)
         turn = turn[v:] / jnp.maximum(jnp.max(jnp.abs(turn[v:]) * free[v:], initial=0) / 0.3, 1.0)
         return jnp.concatenate([logs, point[v:] + jnp.clip(turn, -0.3, 0.3)])
 

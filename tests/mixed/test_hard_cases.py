@@ -69,6 +69,17 @@ def test_incomes_with_large_crossed_factors():
     assert_allclose([*fit.params, *deviations(fit)], [25_000, 4000, 3000, 1500], rtol=0.1)
 
 
+def test_a_large_crossed_block_with_far_rows_and_levels():
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(400, size=4000), rng.integers(300, size=4000)
+    y = effects(rng, 30, a) + effects(rng, 0.7, b) + rng.normal(size=len(a))
+    fit = fit_mixed("y ~ (1 | a) + (1 | b)", {"y": y, "a": a, "b": b})
+    far = (a < 5) + (np.arange(len(a)) % 100 == 0)
+    batch = fit.refit([y + 1e3 * far, y + 1e7 * far])
+    assert_allclose(batch.components.iloc[0], batch.components.iloc[1], rtol=1e-3)
+    assert_allclose(batch.components.iloc[0], [30, 0.7, 1], rtol=0.1)
+
+
 def designs():
     weak = grouped(40, 4, 1.0).assign(x=lambda d: d.g % 2)
     sleep, plates = datasets.sleepstudy(), datasets.penicillin()

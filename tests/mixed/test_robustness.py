@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxrob import ConvergenceWarning, FitError, datasets, fit_mixed
-from jaxrob.mixed import fitting, kernel, solver
+from jaxrob.mixed import kernel, solver
 from jaxrob.scores.psi import Identity
 from tests.helpers import SLEEP, deviations, grouped
 
@@ -48,11 +48,12 @@ def test_units_and_row_order(method):
     assert_allclose(shuffled.resid.sort_index(), fit.resid, atol=1e-5)
 
 
-def test_without_bounds_the_calibrated_method_is_reml(monkeypatch):
+def test_without_bounds_the_calibrated_method_is_reml():
     reml = fit_mixed(SLEEP, datasets.sleepstudy(), method="REML")
-    monkeypatch.setitem(fitting._PSI, "huber", Identity(np.inf))
     assert_allclose(
-        numbers(fit_mixed(SLEEP, datasets.sleepstudy(), psi="huber")), numbers(reml), rtol=1e-6
+        numbers(fit_mixed(SLEEP, datasets.sleepstudy(), psi=Identity(1.0))),
+        numbers(reml),
+        rtol=1e-6,
     )
 
 

@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxrob import datasets, families, scores
+from jaxrob import datasets, families, models, scores
 from jaxrob.inference.checks import ConvergenceWarning, FitError
 from jaxrob.inference.confidence import ProfileWarning
 from jaxrob.inference.fitting import fit, fit_composite, fit_loss
@@ -25,6 +25,7 @@ __all__ = [
     "fit_composite",
     "fit_loss",
     "fit_mixed",
+    "models",
     "monte_carlo",
     "positive",
     "scores",

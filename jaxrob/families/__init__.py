@@ -1,6 +1,34 @@
 """Distributions: density, support, sampler and expectations."""
 
 from jaxrob.families.base import Distribution
-from jaxrob.families.continuous import Exponential, Normal
+from jaxrob.families.continuous import (
+    Beta,
+    Exponential,
+    Gamma,
+    LogNormal,
+    Normal,
+    StudentT,
+    Weibull,
+)
+from jaxrob.families.custom import exponential_family, from_log_density
+from jaxrob.families.discrete import Bernoulli, Binomial, Discrete, NegativeBinomial, Poisson
+from jaxrob.families.multivariate import MultivariateNormal
 
-__all__ = ["Distribution", "Exponential", "Normal"]
+__all__ = [
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "Discrete",
+    "Distribution",
+    "Exponential",
+    "Gamma",
+    "LogNormal",
+    "MultivariateNormal",
+    "NegativeBinomial",
+    "Normal",
+    "Poisson",
+    "StudentT",
+    "Weibull",
+    "exponential_family",
+    "from_log_density",
+]

@@ -1,25 +1,21 @@
 """What ``fit.estimator`` returns: a pytree whose every part is a pure function of the data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrob.inference import profile
-from jaxrob.inference.checks import require_choice
+from jaxrob.inference import pivots
+from jaxrob.inference.checks import require_choice, require_probability
 from jaxrob.inference.hypotheses import STATISTICS, TestResult, hypothesis_test
-from jaxrob.inference.interest import Interest
 from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
-from jaxrob.inference.parameters import Space
-from jaxrob.inference.user_functions import trace_scalar
-
-Target = str | Callable[[dict[str, Array]], Array]
+from jaxrob.inference.pivots import Pivot, Target
+from jaxrob.numerics.roots import bisect
 
 
 @jax.tree_util.register_dataclass
@@ -45,11 +41,37 @@ class Estimate:
         """Their standard errors."""
         return self.objective.space.named(estimates_and_errors(self.solved)[1])
 
-    def pvalue(self, target: Target, value: ArrayLike = 0.0, *, nu: str | None = None) -> Array:
-        """The two-sided p-value from the adjusted root, for a parameter or a function of them."""
-        interest = read_interest(self.objective.space, target)
-        at_estimate = holds_nu(self.objective, nu)
-        return profile.pvalue(self.objective, self.solved, interest, value, at_estimate)
+    def pvalue(
+        self,
+        target: Target,
+        value: ArrayLike = 0.0,
+        *,
+        pivot: str = "root",
+        scale: Any = None,
+        nu: str | None = None,
+    ) -> Array:
+        """The two-sided p-value for a parameter or a function of them, as in `Fit.confidence`."""
+        chosen = Pivot.read(self.objective, target, pivot, scale, nu)
+        return pivots.two_sided(
+            self.objective, pivots.value_at(self.objective, self.solved, chosen, value)
+        )
+
+    def interval(
+        self,
+        target: Target,
+        level: float = 0.95,
+        *,
+        pivot: str = "root",
+        scale: Any = None,
+        nu: str | None = None,
+    ) -> Array:
+        """The two ends of the equal-tailed interval. They have no derivatives."""
+        chosen = Pivot.read(self.objective, target, pivot, scale, nu)
+        tail = 1 - require_probability("level", level)
+        size = bisect(lambda u: pivots.two_sided(self.objective, jnp.sinh(u)) > tail, 0.0, 10.0, 45)
+        return pivots.ends(
+            *jax.lax.stop_gradient((self.objective, self.solved)), chosen, jnp.sinh(size)
+        )
 
     def test(self, null: Mapping[str, Any], statistic: str = "invariant") -> TestResult:
         """Test that some parameters have the values in ``null``."""
@@ -67,20 +89,3 @@ def estimates_and_errors(solved: Solved) -> tuple[Array, Array]:
     errors = jnp.sqrt(jnp.diagonal(solved.covariance, axis1=-2, axis2=-1))
     converged = solved.converged[..., None]
     return jnp.where(converged, solved.theta, jnp.nan), jnp.where(converged, errors, jnp.nan)
-
-
-def read_interest(space: Space, target: Target) -> Interest:
-    """A parameter's name, or a function of the parameters."""
-    if not callable(target):
-        return Interest(positions=np.array([space.position(target)]))
-    example = jax.ShapeDtypeStruct((len(space.lows),), float)
-    return Interest(
-        function=trace_scalar("The function of interest", lambda t: target(space.named(t)), example)
-    )
-
-
-def holds_nu(objective: Objective, nu: str | None) -> bool:
-    """Whether ν stays at the estimate. An observed Hessian turns indefinite away from it."""
-    if nu is None:
-        return objective.information == "empirical"
-    return require_choice("nu", nu, ("constrained", "estimate")) == "estimate"

@@ -6,16 +6,26 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxrob.inference.checks import FitError
-from jaxrob.inference.kernel import Solved
+from jaxrob.inference.kernel import DIVERGES, IMPOSSIBLE, Solved
 from jaxrob.inference.objective import Objective
 from jaxrob.inference.search import FITS_TOO_FEW
-from jaxrob.numerics.newton import Outcome, expand
+from jaxrob.numerics.newton import Outcome
 
 
 def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: pd.Index) -> str:
     """Raise a `FitError` if the cause is known. Otherwise return the text of a warning."""
     labels, space = np.array(objective.space.labels), objective.space
-    losses, slopes, hessian = jax.device_get(_evidence(objective, start, solved.eta))
+    losses, slopes, densities, hessian = jax.device_get(_evidence(objective, start, solved.eta))
+    if solved.outcome == IMPOSSIBLE:
+        raise FitError(
+            f"The response in row {rows[np.isfinite(densities).argmin()]} is impossible under the "
+            "model. Correct that value, or use another family."
+        )
+    if solved.outcome == DIVERGES:
+        raise FitError(
+            "The score has infinite variance at the estimate: a power integral diverges, as for a "
+            "gamma or beta shape below 1 − 1/(2γ − 1). Use a smaller γ, or scores.log."
+        )
     for values, what in ((losses, "The loss"), (slopes, "The gradient of the loss")):
         broken = ~np.isfinite(values.reshape(len(values), -1)).all(axis=1)[: len(rows)]
         if broken.any():
@@ -23,7 +33,7 @@ def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: 
                 f"{what} is not finite at the starting values, in {broken.sum()} of {len(rows)} "
                 f"rows (the first is row {rows[broken.argmax()]}). Check that those rows are "
                 "possible under the model, and give another init, with positive() or between() "
-                "for a bounded parameter."
+                "for a bounded parameter. A power integral may also diverge there."
             )
     at_edge = space.bounded & (np.abs(solved.eta - space.unconstrain(start)) > 12)
     if at_edge.any():
@@ -57,8 +67,17 @@ def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: 
 
 @jax.jit
 def _evidence(objective: Objective, start: jax.Array, eta: jax.Array) -> tuple[jax.Array, ...]:
-    losses, slopes = objective.each(objective.loss, start), objective.scores(objective.loss, start)
-    return losses, slopes, expand(objective.terms, eta).hessian
+    loss, log_density = (
+        objective.functions.loss,
+        objective.functions.log_density or objective.functions.loss,
+    )
+    densities = objective.each(log_density, objective.space.constrain(eta))
+    return (
+        objective.each(loss, start),
+        objective.scores(loss, start),
+        densities,
+        objective.expansion(eta).hessian,
+    )
 
 
 def _flat_directions(hessian: NDArray) -> NDArray:

@@ -59,7 +59,9 @@ def hypothesis_test(
             if objective.information != "empirical":
                 matrices = information(objective, theta, solved.shares)
                 naive, sandwich = matrices.naive[block], matrices.sandwich[block]
-            slope = (objective.weights @ objective.scores(objective.loss, theta))[positions]
+            slope = (objective.weights @ objective.scores(objective.functions.loss, theta))[
+                positions
+            ]
             score = slope @ naive @ inverse(sandwich) @ naive @ slope
             result = (
                 score if statistic == "score" else _rescaled(ratio, score, slope @ naive @ slope)

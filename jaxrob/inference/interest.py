@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,9 +31,18 @@ class Interest:
             return eta[self.positions]
         return self.function(space.constrain(eta))[None]
 
+    def value(self, theta: Array) -> Array:
+        """A scalar ψ, on the user's scale."""
+        return theta[self.positions[0]] if self.function is None else self.function(theta)
+
+    def error(self, solved: Solved) -> Array:
+        """Its standard error, by the delta method."""
+        slope = jax.grad(self.value)(solved.theta)
+        return jnp.sqrt(slope @ solved.covariance @ slope)
+
     def slopes(self, space: Space, eta: Array) -> Array:
         """∂ψ/∂θ."""
-        return jax.jacfwd(self, argnums=1)(space, eta) / _stretch(space, eta)
+        return jax.jacfwd(self, argnums=1)(space, eta) / stretch(space, eta)
 
     def target(self, space: Space, value: Array) -> Array:
         """One value of ψ from the user's scale; infinite on or beyond a parameter's bound."""
@@ -41,13 +51,22 @@ class Interest:
         theta = jnp.clip(value, jnp.array(space.lows), jnp.array(space.highs))
         return space.unconstrain(theta)[self.positions[0]]
 
+    def users(self, space: Space, targets: Any) -> Any:
+        """The inverse of `target`, for an array of values."""
+        if self.function is not None:
+            return targets
+        xp = targets.__array_namespace__()
+        chosen = xp.arange(len(space.lows)) == self.positions[0]
+        theta = space.constrain(xp.where(chosen, targets[..., None], 0.0))
+        return theta[..., self.positions[0]]
+
     def spreads(self, space: Space, eta: Array, matrices: Information) -> tuple[Array, Array]:
         """aᵀK⁻¹a and aᵀVa."""
         slopes = self.slopes(space, eta)
         return slopes @ matrices.naive @ slopes.T, slopes @ matrices.sandwich @ slopes.T
 
 
-def _stretch(space: Space, eta: Array) -> Array:
+def stretch(space: Space, eta: Array) -> Array:
     """dθ/dη. Each element of θ depends on its own element of η alone."""
     return jax.jvp(space.constrain, (eta,), (jnp.ones_like(eta),))[1]
 
@@ -57,8 +76,8 @@ def hold(
 ) -> tuple[Array, Array, Array, Array]:
     """The minimum at ψ = ``target``, its value, whether ψ got there and whether it converged."""
     space = objective.space
-    stretch = _stretch(space, solved.eta)
-    naive = solved.information.naive / jnp.outer(stretch, stretch)
+    slopes = stretch(space, solved.eta)
+    naive = solved.information.naive / jnp.outer(slopes, slopes)
     psi = functools.partial(interest, space)
     # The directions in which the minimum moves with ψ, to first order.
     moves = naive @ jax.jacfwd(psi)(start).T
@@ -70,7 +89,12 @@ def hold(
     if interest.function is None:
         free = jnp.ones(len(start), dtype=bool).at[interest.positions].set(False)
         found = minimise(
-            objective.terms, correct(start), bounded=space.bounded, free=free, max_steps=60
+            objective.terms,
+            correct(start),
+            bounded=space.bounded,
+            free=free,
+            max_steps=80,
+            expansion=objective.expansion,
         )
         return found.point, found.value, jnp.array(True), found.outcome == int(Outcome.CONVERGED)
 
@@ -87,7 +111,7 @@ def hold(
         retract(start),
         bounded=space.bounded,
         free=free,
-        max_steps=60,
+        max_steps=80,
     )
     eta = retract(found.point)
     reached = jnp.all(

@@ -1,5 +1,6 @@
 """One fit as a pure, differentiable function."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -8,8 +9,11 @@ from jax import Array
 
 from jaxrob.inference.information import Information, information, information_shares
 from jaxrob.inference.objective import Objective
-from jaxrob.inference.search import search
+from jaxrob.inference.search import FITS_TOO_FEW, descend, search
 from jaxrob.numerics.newton import Outcome, implicit
+from jaxrob.numerics.select import first_that_holds
+
+IMPOSSIBLE, DIVERGES = FITS_TOO_FEW + 1, FITS_TOO_FEW + 2  # further ways to fail
 
 
 class Solved(NamedTuple):
@@ -29,15 +33,26 @@ class Solved(NamedTuple):
         return self.outcome == int(Outcome.CONVERGED)
 
 
-@jax.jit
-def fit(objective: Objective, start: Array) -> Solved:
-    """Minimise from the unconstrained ``start``."""
-    found = search(*jax.lax.stop_gradient((objective, start)))
-    eta = implicit(objective.gradient, found.point)
+@functools.partial(jax.jit, static_argnames="thorough")
+def fit(objective: Objective, start: Array, thorough: bool = True) -> Solved:
+    """Minimise from the unconstrained ``start``, and if ``thorough`` from others too."""
+    found = (search if thorough else descend)(*jax.lax.stop_gradient((objective, start)))
+    return settle(objective, found.point, found.outcome)
+
+
+def settle(objective: Objective, minimum: Array, outcome: Array) -> Solved:
+    """All that follows from a minimum, with its derivatives."""
+    eta, functions = implicit(objective.gradient, minimum), objective.functions
     theta = objective.space.constrain(eta)
     shares = information_shares(objective, theta)
     matrices = information(objective, theta, shares)
     covariance = matrices.sandwich
+    faults = {}
+    if functions.log_density is not None:
+        faults[IMPOSSIBLE] = jnp.any(~jnp.isfinite(objective.each(functions.log_density, theta)))
+    if functions.diverges is not None:
+        faults[DIVERGES] = jnp.any(objective.each(functions.diverges, jax.lax.stop_gradient(theta)))
     usable = jnp.all(jnp.isfinite(covariance)) & jnp.all(jnp.diag(covariance) >= 0)
-    outcome = jnp.where((found.outcome == 0) & ~usable, int(Outcome.FLAT), found.outcome)
+    fault = first_that_holds({**faults, Outcome.FLAT: ~usable}, Outcome.CONVERGED)
+    outcome = jnp.where(outcome == int(Outcome.CONVERGED), fault, outcome)
     return Solved(eta, theta, jnp.sum(objective.terms(eta)), matrices, covariance, shares, outcome)

@@ -3,14 +3,14 @@
 import functools
 from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrob.inference.information import information
-from jaxrob.inference.interest import Interest, differentiable, hold
+from jaxrob.inference.interest import Interest, differentiable, hold, stretch
 from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
 from jaxrob.numerics.matrices import inverse
@@ -18,6 +18,7 @@ from jaxrob.numerics.select import choose, first_that_holds
 
 _FARTHEST = 1e9  # in standard errors
 _MAX_STEPS = 300
+CERTAIN = 39.0  # a root from which the normal tail rounds to zero
 
 
 class Ending(IntEnum):
@@ -41,6 +42,13 @@ class Walk(NamedTuple):
     monotone: Array
 
 
+class Along(NamedTuple):
+    """What is measured along the profile."""
+
+    kind: str  # "root" or "score"
+    at_estimate: bool  # whether K and J stay at the estimate
+
+
 class _State(NamedTuple):
     near: Walk
     shortfall: Array  # of the near end from the level, as false position weighs it
@@ -51,32 +59,38 @@ class _State(NamedTuple):
     steps: Array
 
 
-def _root(
-    objective: Objective,
-    solved: Solved,
-    interest: Interest,
-    eta: Array,
-    value: Array,
-    at_estimate: bool,
+def size_of(
+    objective: Objective, solved: Solved, interest: Interest, along: Along, eta: Array, value: Array
 ) -> Array:
-    """|q| = √(2(S(θ̃_ψ) − S(θ̃))/ν), for a scalar interest."""
+    """|q| at the minimum ``eta`` for a scalar interest, where the loss is ``value``."""
     space = objective.space
-    if at_estimate:
-        naive, sandwich = interest.spreads(space, solved.eta, solved.information)
+    if along.at_estimate:
+        where, matrices = solved.eta, solved.information
     else:
-        matrices = information(objective, space.constrain(eta), solved.shares)
-        naive, sandwich = interest.spreads(space, eta, matrices)
-    return jnp.sqrt(2 * jnp.maximum(value - solved.value, 0.0) * naive[0, 0] / sandwich[0, 0])
+        where, matrices = eta, information(objective, space.constrain(eta), solved.shares)
+    naive, sandwich = (spread[0, 0] for spread in interest.spreads(space, where, matrices))
+    if along.kind == "score":
+        slope = objective.gradient(eta) / stretch(space, eta)
+        return jnp.abs(interest.slopes(space, where)[0] @ matrices.naive @ slope) / jnp.sqrt(
+            sandwich
+        )
+    return jnp.sqrt(2 * jnp.maximum(value - solved.value, 1e-300) * naive / sandwich)
+
+
+def _setting_out(solved: Solved) -> Walk:
+    ending = first_that_holds({Ending.ARRIVED: solved.converged}, Ending.LOST)
+    return Walk(jnp.zeros(()), solved.eta, solved.value, jnp.zeros(()), ending, jnp.array(True))
 
 
 def _walk(
     objective: Objective,
     solved: Solved,
     interest: Interest,
+    start: Walk,
     direction: Array,
     goal: Array,
     level: Array | float,
-    root: Callable[[Array, Array], Array],
+    root: Callable[[Array, Array], Array] | None,
 ) -> Walk:
     """Move ψ along ``direction`` as far as ``goal``, or until ``root`` first reaches ``level``."""
     origin = interest(objective.space, solved.eta)
@@ -85,19 +99,26 @@ def _walk(
         near, bracketed = state.near, jnp.isfinite(state.far)
         gap = state.far - near.distance
         inside = gap * state.shortfall / (state.shortfall + state.excess)
-        stride = jnp.where(bracketed, inside, jnp.maximum(0.5, 0.25 * near.distance))
-        distance = jnp.minimum(near.distance + state.caution * stride, goal)
+        # Where the profile has been as good as a parabola, take long strides.
+        regular = jnp.abs(2 * (near.value - solved.value) / (bend * near.distance**2) - 1) < 0.05
+        aimed = (level / near.root - 1) * near.distance * 1.001
+        stride = jnp.where(regular, jnp.minimum(4 * near.distance, aimed), 0.25 * near.distance)
+        stride = jnp.where(regular & (stride == aimed), stride, jnp.maximum(stride, 0.5))
+        distance = jnp.minimum(
+            near.distance + state.caution * jnp.where(bracketed, inside, stride), goal
+        )
         target = origin + distance * direction
         eta, value, reached, converged = hold(objective, solved, interest, near.eta, target)
-        size = root(eta, value)
+        size = root(eta, value) if root else jnp.ones(())
         excess = size - level
 
         good = reached & converged & jnp.isfinite(size)
         on_level = (jnp.abs(excess) < 1e-9) | (gap < 1e-9 * (1 + near.distance))
+        on_level |= (level == CERTAIN) & (excess > 0)
         crossed = good & (excess > 0) & ~on_level
         moved, stalled = good & ~crossed, ~good & (state.caution < 1e-7)
         endings = {
-            Ending.ARRIVED: good & (on_level | (distance >= goal)),
+            Ending.ARRIVED: good & ~crossed & (on_level | (distance >= goal)),
             Ending.LEVELS_OFF: moved & (distance >= _FARTHEST) & jnp.isinf(goal),
             Ending.AT_EDGE: stalled & ~reached,
             Ending.LOST: stalled | (state.steps >= _MAX_STEPS),
@@ -107,8 +128,13 @@ def _walk(
         here = Walk(
             distance, eta, value, size, ending, near.monotone & (value >= near.value - slack)
         )
-        # The Illinois rule: halve the weight of an end that has stayed twice.
-        stayed = jnp.where(bracketed & (crossed == state.crossed), 0.5, 1.0)
+        # Anderson and Björck's rule: take weight off an end that has stayed twice.
+        progress = 1 - excess / jnp.where(crossed, state.excess, -state.shortfall)
+        stayed = jnp.where(
+            bracketed & good & (crossed == state.crossed),
+            jnp.where(progress > 0, progress, 0.5),
+            1.0,
+        )
         return _State(
             choose(moved, here, near)._replace(ending=ending),
             jnp.where(moved, -excess, state.shortfall * stayed),
@@ -119,40 +145,54 @@ def _walk(
             state.steps + 1,
         )
 
-    zero, one = jnp.zeros(()), jnp.ones(())
-    ending = first_that_holds({Ending.WALKING: solved.converged}, Ending.LOST)
-    start = Walk(zero, solved.eta, solved.value, zero, ending, jnp.array(True))
-    first = _State(start, one * level, one * jnp.inf, one, jnp.array(False), one, jnp.array(0))
+    naive = interest.spreads(objective.space, solved.eta, solved.information)[0]
+    bend, one = direction @ inverse(naive) @ direction, jnp.ones(())
+    goes_on = (start.ending == int(Ending.ARRIVED)) & (start.distance < goal) & (start.root < level)
+    start = start._replace(ending=jnp.where(goes_on, int(Ending.WALKING), start.ending))
+    first = _State(
+        start, level - start.root, one * jnp.inf, one, jnp.array(False), one, jnp.array(0)
+    )
     return jax.lax.while_loop(lambda s: s.near.ending == int(Ending.WALKING), advance, first).near
 
 
-@functools.partial(jax.jit, static_argnames="at_estimate")
+@functools.partial(jax.jit, static_argnames="along")
 def follow(
     objective: Objective,
     solved: Solved,
     interest: Interest,
-    value: Array,
+    values: Array,
+    count: Array,
     level: Array,
-    at_estimate: bool,
+    along: Along,
 ) -> tuple[Array, Array, Walk]:
-    """Go towards ψ = ``value`` until it, or |q| = ``level``, is reached. Returns ψ and q there.
+    """Go to each of ``count`` values of ψ, or until |q| = ``level``. Returns ψ and q at each.
 
-    Intervals and p-values both come from here, so they share one compiled program.
+    A walk resumes from the last one if that lies on its way. Intervals, p-values and curves all
+    come from here, so they share one compiled program.
     """
-    space = objective.space
-    estimate, target = interest(space, solved.eta)[0], interest.target(space, value)
+    space, first = objective.space, _setting_out(solved)
+    estimate = interest(space, solved.eta)[0]
     error = jnp.sqrt(interest.spreads(space, solved.eta, solved.information)[1][0])
-    side, goal = jnp.sign(target - estimate), jnp.abs(target - estimate) / error[0]
-    outside = jnp.isinf(target) & jnp.isinf(level)
-    root = functools.partial(_root, objective, solved, interest, at_estimate=at_estimate)
-    walk = _walk(
-        objective, solved, interest, side * error, jnp.where(outside, 0.0, goal), level, root
-    )
-    return (
-        estimate + side * error[0] * walk.distance,
-        -side * _beyond(outside, walk, walk.root),
-        walk,
-    )
+    root = functools.partial(size_of, objective, solved, interest, along)
+
+    def visit(i: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        last_side, last, results = carry
+        target = interest.target(space, values[i])
+        side, goal = jnp.sign(target - estimate), jnp.abs(target - estimate) / error[0]
+        outside = jnp.isinf(target) & ((level == CERTAIN) | jnp.isinf(level))
+        start = choose((side == last_side) & (last.distance <= goal) & ~outside, last, first)
+        goal = jnp.where(outside, 0.0, goal)
+        walk = _walk(objective, solved, interest, start, side * error, goal, level, root)
+        here = estimate + side * error[0] * walk.distance, -side * _beyond(outside, walk, walk.root)
+        return (
+            side,
+            walk,
+            jax.tree.map(lambda all_, new: all_.at[i].set(new), results, (*here, walk)),
+        )
+
+    zero = jnp.zeros(())
+    empty = jax.tree.map(lambda a: jnp.zeros((len(values), *a.shape), a.dtype), (zero, zero, first))
+    return jax.lax.fori_loop(0, count, visit, (zero, first, empty))[2]
 
 
 def minimum_at(objective: Objective, solved: Solved, interest: Interest, target: Array) -> Walk:
@@ -163,27 +203,32 @@ def minimum_at(objective: Objective, solved: Solved, interest: Interest, target:
         sandwich = interest.spreads(objective.space, solved.eta, solved.information)[1]
         goal = jnp.maximum(jnp.sqrt(gap @ inverse(sandwich) @ gap), 1e-100)
         return _walk(
-            objective, solved, interest, gap / goal, goal, jnp.inf, lambda *_: jnp.zeros(())
+            objective, solved, interest, _setting_out(solved), gap / goal, goal, jnp.inf, None
         )
 
-    walk = travel(*jax.lax.stop_gradient((objective, solved, interest, target)))
-    eta = differentiable(objective, interest, walk.eta, target)
+    if interest.function is None and len(target) == len(solved.eta):
+        walk, eta = _setting_out(solved), solved.eta.at[interest.positions].set(target)
+    else:
+        walk = travel(*jax.lax.stop_gradient((objective, solved, interest, target)))
+        eta = differentiable(objective, interest, walk.eta, target)
     return walk._replace(eta=eta, value=jnp.sum(objective.terms(eta)))
 
 
-@functools.partial(jax.jit, static_argnames="at_estimate")
-def pvalue(
-    objective: Objective, solved: Solved, interest: Interest, value: Array, at_estimate: bool
+@functools.partial(jax.jit, static_argnames="along")
+def signed_root(
+    objective: Objective, solved: Solved, interest: Interest, value: Array, along: Along
 ) -> Array:
-    """The two-sided p-value of ψ = ``value``, with its derivatives; NaN if the profile is lost."""
-    target = interest.target(objective.space, value)[None]
-    outside = jnp.isinf(target[0])
-    target = jnp.where(outside, interest(objective.space, solved.eta), target)
-    walk = minimum_at(objective, solved, interest, target)
-    root = _beyond(
-        outside, walk, _root(objective, solved, interest, walk.eta, walk.value, at_estimate)
+    """q at ψ = ``value``, with its derivatives; NaN if the profile is lost."""
+    estimate, target = (
+        interest(objective.space, solved.eta),
+        interest.target(objective.space, value),
     )
-    return jnp.where(walk.ending == int(Ending.LOST), jnp.nan, jax.lax.erfc(root / 2**0.5))
+    outside = jnp.isinf(target)
+    walk = minimum_at(objective, solved, interest, jnp.where(outside, estimate, target))
+    size = _beyond(outside, walk, size_of(objective, solved, interest, along, walk.eta, walk.value))
+    return jnp.where(
+        walk.ending == int(Ending.LOST), jnp.nan, jnp.sign(estimate[0] - target) * size
+    )
 
 
 def _beyond(outside: Array, walk: Walk, root: Array) -> Array:

@@ -1,48 +1,64 @@
 """The result of a scoring rule, loss or composite likelihood fit."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
+from numpy.typing import ArrayLike
 
-from jaxrob.inference import kernel
+from jaxrob import scores
+from jaxrob.inference import kernel, resampling
 from jaxrob.inference.batch import Batch, Bootstrap
 from jaxrob.inference.checks import FitError, fitted_rows, require_probability
 from jaxrob.inference.confidence import ConfidenceDistribution, ProfileWarning
-from jaxrob.inference.estimate import Estimate, Target, estimates_and_errors
+from jaxrob.inference.efficiency import efficiencies, slopes_of
+from jaxrob.inference.estimate import Estimate
 from jaxrob.inference.hypotheses import TestResult
 from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
+from jaxrob.inference.pivots import Target
+from jaxrob.inference.robustness import Robustness
+from jaxrob.inference.source import Source
 from jaxrob.numerics.precision import require_float64
+from jaxrob.report import plots
 from jaxrob.report.summary import Summarised, Summary, interval_columns, interval_table
-from jaxrob.scores.rules import Rule
-from jaxrob.simulation.runner import require_count, run_batch
-from jaxrob.tables.units import Units
+from jaxrob.scores.rules import Rule, Tsallis
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_NOT_CONVERGED = (
+    "The fit did not converge, so it has no estimates. Give an init nearer the minimum."
+)
 
 
 class Fit(Summarised):
     """Estimates, with their sandwich covariance, confidence distributions and tests."""
 
-    def __init__(
-        self,
-        title: str,
-        objective: Objective,
-        solved: Solved,
-        units: Units,
-        rescore: Callable[[Rule], dict[str, Any]] | None,
-    ) -> None:
-        self._title, self._objective, self._solved = title, objective, solved
-        self._units, self._rescore = units, rescore
-        self._labels = pd.Index(objective.space.labels)
+    def __init__(self, objective: Objective, solved: Solved, source: Source) -> None:
+        self._objective, self._solved, self._source = objective, solved, source
+        self._units, self._labels = source.units, pd.Index(objective.space.labels)
         self.converged = bool(solved.converged)
-        self.nobs = len(units.table)
+        self.nobs = len(source.index)
         self.information = objective.information
+
+    @property
+    def score(self) -> Rule:
+        """The rule, with the γ that was chosen if it had none."""
+        self._source.require_model("score")
+        return self._source.rule
+
+    @property
+    def independent_count(self) -> float:
+        """The number of independent units or clusters."""
+        clusters = self._objective.clusters
+        counts = np.asarray(self._objective.weights if clusters is None else clusters.repeats)
+        return float(max(counts.sum(), np.count_nonzero(counts)))
 
     @property
     def params(self) -> pd.Series:
@@ -57,7 +73,10 @@ class Fit(Summarised):
     @property
     def loss(self) -> float:
         """S at the estimate."""
-        return float(self._solved.value)
+        return float(
+            self._solved.value
+            + getattr(self._source.rule, "constant", 0.0) * self._units.weights.sum()
+        )
 
     @property
     def sensitivity(self) -> pd.DataFrame:
@@ -73,13 +92,30 @@ class Fit(Summarised):
         """The sandwich, K⁻¹JK⁻¹."""
         return self._matrix(self._solved.covariance)
 
-    def confidence(self, target: Target, *, nu: str | None = None) -> ConfidenceDistribution:
+    def confidence(
+        self,
+        target: Target,
+        *,
+        pivot: str = "root",
+        scale: Any = None,
+        nu: str | None = None,
+        count: int = 2000,
+        seed: int = 0,
+    ) -> ConfidenceDistribution:
         """The confidence distribution of a parameter, or of ``target(p)``.
 
-        ``nu`` says where the root's scaling ν is taken: at the "constrained" estimate or at the
-        "estimate". The default is "constrained", except with empirical information.
+        Args:
+            target: A parameter's name, or a function of the parameters.
+            pivot: The adjusted profile "root"; "wald"; "score"; or the root against its
+                "simulated" distribution, which is the most accurate in small samples.
+            scale: For a Wald pivot: "log", "logit" or a monotone JAX function.
+            nu: Where K and J are taken: at the "constrained" estimate or at the "estimate". The
+                default is "constrained", except with empirical information.
+            count: The data sets that a simulated root draws at each of five values of the target.
+            seed: Of those draws.
         """
-        return ConfidenceDistribution(self._estimate(), target, nu)
+        self._estimate()
+        return ConfidenceDistribution(self, target, pivot, scale, nu, count, seed)
 
     @property
     def pvalues(self) -> pd.Series:
@@ -103,58 +139,95 @@ class Fit(Summarised):
             raise FitError("The loss has no minimum under that null. Try statistic='wald'.")
         return result
 
+    @property
+    def observation_weights(self) -> pd.Series:
+        """How much each row counts, from 1 towards 0."""
+        return self._robustness.weights()
+
+    def influence(self, data: Any = None) -> pd.DataFrame:
+        """The influence function −(K/n)⁻¹s at each row of ``data``, by default the fitted rows."""
+        return self._robustness.influence(data)
+
+    def efficiency(self, target: Target | None = None) -> Any:
+        """The likelihood's variance over the rule's, for one target or for each parameter."""
+        modelled, theta = self._source.require_model("Efficiency"), self._estimate().solved.theta
+        slopes = slopes_of(self._objective.space, target, np.asarray(theta))
+        values = efficiencies(self._objective, modelled, np.asarray(theta), slopes)
+        return pd.Series(values, self._labels) if target is None else values.squeeze()[()]
+
+    def gamma_path(
+        self, target: Target, gammas: ArrayLike | None = None, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The Tsallis estimate and interval at each γ, by default from 1 to 2. NaN if it fails."""
+        gammas = np.linspace(1, 2, 21) if gammas is None else np.ravel(gammas)
+        rows = []
+        for gamma in gammas:
+            # Within 1e-6 of 1 the rule is the likelihood, and needs no program of its own.
+            rule = Tsallis(1 + 1e-6) if gamma == 1 else scores.tsallis(gamma)
+            estimate = self.estimator(score=rule)
+            other = Fit(
+                estimate.objective,
+                jax.device_get(estimate.solved),
+                replace(self._source, rule=rule),
+            )
+            cd = other.confidence(target) if other.converged else None
+            rows.append((cd.median, *cd.interval(level)) if cd else (np.nan,) * 3)
+        return pd.DataFrame(rows, pd.Index(gammas, name="gamma"), ["estimate", "lower", "upper"])
+
+    def plot_gamma_path(
+        self,
+        target: Target,
+        gammas: ArrayLike | None = None,
+        *,
+        level: float = 0.95,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw `gamma_path`. Outliers show as estimates that move, and then settle."""
+        return plots.path(
+            self.gamma_path(target, gammas, level=level), self.confidence(target).name, ax
+        )
+
     def summary(self, alpha: float = 0.05) -> Summary:
         """The estimates with their intervals and p-values."""
-        facts = {"Units": self._units.table.describe_rows(), "Information": self.information}
+        title, facts = self._source.title, self._facts()
         if not self.converged:
-            return Summary(self._title, facts | {"Converged": "NO"}, {}, [_NOT_CONVERGED])
+            return Summary(title, facts | {"Converged": "NO"}, {}, [_NOT_CONVERGED])
         space = self._objective.space
+        testable = (np.array(space.lows) < 0) & (np.array(space.highs) > 0)
         with warnings.catch_warnings(
             record=True, action="always", category=ProfileWarning
         ) as caught:
-            intervals, pvalues = self.conf_int(alpha), self.pvalues
-        testable = (np.array(space.lows) < 0) & (np.array(space.highs) > 0)
-        columns = {
-            "estimate": self.params,
-            "std err": self.bse,
-            **interval_columns(intervals, alpha),
-        }
-        table = pd.DataFrame(columns | {"p": pvalues.where(testable)})
-        if rejected := int(np.sum(self._solved.shares[: self.nobs] < 0.5)):
-            facts["Information"] += (
-                f" ({rejected} rejected {'row counts' if rejected == 1 else 'rows count'} for "
-                "little)"
-            )
-        notes = ["Intervals and p-values are from the adjusted profile root."]
+            intervals = interval_columns(self.conf_int(alpha), alpha)
+            pvalues = {name: self.confidence(name).pvalue(0.0) for name in self._labels[testable]}
+        table = pd.DataFrame({"estimate": self.params, "std err": self.bse, **intervals})
+        if pvalues:
+            table["p"] = pd.Series(pvalues)
+        notes = [f"Intervals and p-values are from the {self.confidence(self._labels[0]).method}."]
         notes += dict.fromkeys(str(warning.message) for warning in caught or ())
-        return Summary(
-            self._title, facts | {"Loss": f"{self.loss:.6g}"}, {"Parameters": table}, notes
-        )
+        return Summary(title, facts | {"Loss": f"{self.loss:.6g}"}, {"Parameters": table}, notes)
 
     def estimator(
-        self, y: Any = None, *, score: Rule | None = None, weights: Any = None
+        self, y: Any = None, *, score: Rule | None = None, weights: Any = None, search: bool = True
     ) -> Estimate:
         """Fit again, as a pure function that works under ``jit``, ``vmap`` and ``grad``.
 
-        ``y`` is a new response where the fit has a response column, and otherwise new data.
+        ``y`` is a new response where the fit has a response column, and otherwise new data. With
+        ``search=False`` the result is the minimum that this fit's estimate leads to.
         """
         require_float64()
         objective = self._objective
         if score is not None:
-            if self._rescore is None:
-                raise ValueError(
-                    "score= needs a model, and this fit has a bare loss. Use jaxrob.fit."
-                )
-            objective = replace(objective, **self._rescore(score))
+            functions = self._source.require_model("score=").functions(score)
+            objective = replace(objective, functions=functions)
         if weights is not None:
-            weights = fitted_rows(
-                weights, self._units.table.kept, (self.nobs,), "weights", batched=False
-            )
-            padding = len(objective.weights) - self.nobs
+            shape = self._units.weights.shape
+            weights = fitted_rows(weights, self._units.table.kept, shape, "weights", batched=False)
+            padding = len(objective.weights) - len(weights)
             objective = replace(objective, weights=jnp.pad(weights.astype(float), (0, padding)))
         if y is not None:
-            objective = _with_outcomes(objective, self._outcomes(y, batched=False))
-        return Estimate(objective, kernel.fit(objective, self._estimate().solved.eta))
+            outcomes = resampling.read_outcomes(y, self._units, objective.response, batched=False)
+            objective = objective.with_outcomes(outcomes)
+        return Estimate(objective, kernel.fit(objective, self._estimate().solved.eta, search))
 
     def simulate(
         self, count: int, *, seed: int = 0, params: Mapping[str, Any] | None = None
@@ -163,41 +236,39 @@ class Fit(Summarised):
 
         ``params`` replaces some of the estimates. A fit with no way to sample resamples its units.
         """
-        require_count(count)
-        objective, theta = self._objective, np.array(self._estimate().solved.theta)
-        if objective.sampler is None:
-            if params is not None or np.ptp(self._units.weights):
-                raise ValueError(
-                    "Simulating with params= or with case weights needs a sampler. Fit with "
-                    "sample=."
-                )
-            rows = np.random.default_rng(seed).integers(self.nobs, size=(count, self.nobs))
-            if objective.response is not None:
-                raise ValueError("The model's distribution has no sample(key) method. Give it one.")
-            return jax.tree.map(lambda column: column[rows], self._units.data)
-        if params is not None:
-            positions, values = objective.space.select(params)
-            theta[positions] = values
-        shared = (objective, theta, jax.random.key(seed))
-        draws = run_batch(_draw, shared, np.arange(count), result=objective.outcomes)
-        return jax.tree.map(lambda column: column[:, : self.nobs], draws)
+        theta = np.asarray(self._estimate().solved.theta)
+        return resampling.simulate(self._objective, theta, self._units, count, seed, params)
 
-    def refit(self, y: Any) -> Batch:
+    def refit(self, y: Any, *, search: bool = True) -> Batch:
         """Fit each of many responses or data sets, stacked as `simulate` returns them."""
         require_float64()
-        outcomes = jax.tree.map(np.asarray, self._outcomes(y, batched=True))
-        params, bse, converged = run_batch(
-            _refit, (self._objective, self._estimate().solved.eta), outcomes
-        )
-        return Batch(
-            pd.DataFrame(params, columns=self._labels),
-            pd.DataFrame(bse, columns=self._labels),
-            converged,
+        outcomes = resampling.read_outcomes(y, self._units, self._objective.response, batched=True)
+        return resampling.refit(
+            self._objective, np.asarray(self._estimate().solved.eta), outcomes, search
         )
 
     def bootstrap(self, count: int, *, seed: int = 0) -> Bootstrap:
-        """Refit to ``count`` data sets from `simulate`."""
-        return Bootstrap(**vars(self.refit(self.simulate(count, seed=seed))))
+        """Refit to ``count`` data sets from the model, or else to resamples of the clusters."""
+        if resampling.can_draw(self._objective):
+            return Bootstrap(**vars(self.refit(self.simulate(count, seed=seed))))
+        start = np.asarray(self._estimate().solved.eta)
+        return Bootstrap(**vars(resampling.refit_resampled(self._objective, start, count, seed)))
+
+    @property
+    def _robustness(self) -> Robustness:
+        return Robustness(self._objective, self._estimate().solved, self._source)
+
+    def _facts(self) -> dict[str, str]:
+        facts = {"Units": self._units.table.describe_rows(), "Information": self.information}
+        if self._units.clusters is not None:
+            facts = {
+                "Rows": facts.pop("Units"),
+                "Clusters": f"{self.independent_count:,.0f}",
+            } | facts
+        if rejected := int(np.sum(self._solved.shares[: self.nobs] < 0.5)):
+            verb = "row counts" if rejected == 1 else "rows count"
+            facts["Information"] += f" ({rejected} rejected {verb} for little)"
+        return facts
 
     def _estimate(self) -> Estimate:
         if not self.converged:
@@ -206,50 +277,3 @@ class Fit(Summarised):
 
     def _matrix(self, values: Any) -> pd.DataFrame:
         return pd.DataFrame(np.array(values), self._labels, self._labels)
-
-    def _outcomes(self, given: Any, *, batched: bool) -> Any:
-        """New responses or data, checked against the fitted ones."""
-
-        def conform(name: str, new: Any, old: Any) -> Any:
-            new = fitted_rows(new, self._units.table.kept, old.shape, name, batched=batched)
-            if new.dtype.kind == "f" and old.dtype.kind != "f":
-                raise ValueError(
-                    f"{name} has floats, but was fitted as whole numbers. Fit it as floats."
-                )
-            return new.astype(old.dtype)
-
-        data, response = self._units.data, self._objective.response
-        if response is not None or not isinstance(data, dict):
-            return conform("y", given, data if response is None else data[response])
-        if missing := [
-            name
-            for name in data
-            if name not in getattr(given, "columns", given if isinstance(given, Mapping) else ())
-        ]:
-            raise ValueError(
-                f"The new data lack {missing[0]!r}. Give a dict with {', '.join(data)}."
-            )
-        return {name: conform(repr(name), given[name], old) for name, old in data.items()}
-
-
-_NOT_CONVERGED = (
-    "The fit did not converge, so it has no estimates. Give an init nearer the minimum."
-)
-
-
-def _with_outcomes(objective: Objective, outcomes: Any) -> Objective:
-    rows = np.arange(len(objective.weights))
-    return objective.with_outcomes(
-        jax.tree.map(lambda a: a[np.minimum(rows, len(a) - 1)], outcomes)
-    )
-
-
-def _draw(shared: tuple[Objective, Array, Array], index: Array) -> Any:
-    objective, theta, key = shared
-    return objective.draw(jax.random.fold_in(key, index), theta)
-
-
-def _refit(shared: tuple[Objective, Array], outcomes: Any) -> tuple[Array, Array, Array]:
-    objective, start = shared
-    solved = kernel.fit(_with_outcomes(objective, outcomes), start)
-    return *estimates_and_errors(solved), solved.converged

@@ -6,10 +6,12 @@ bare loss or a likelihood takes the minimum that its start leads to.
 
 Each start is a likelihood fit to some of the rows, refitted to the rows that it suits. Three are
 always tried: all rows, the half that these suit best, and the half nearest the centre of the data.
-Small random subsets follow only if those three do not agree.
+Small random subsets follow only if those three do not agree. Large data are searched on a
+subsample.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,33 +20,28 @@ from jax import Array
 
 from jaxrob.inference.objective import Objective
 from jaxrob.numerics.newton import Minimum, Outcome, expand, minimise
-from jaxrob.numerics.order import rough_median
+from jaxrob.numerics.order import middling
 from jaxrob.numerics.select import choose
 
 FITS_TOO_FEW = len(Outcome)  # one more way to fail
 _SUBSETS = 16
 _CENTRAL = 0.01
+_SEARCHED_UNITS = 1024
 
 # A stage is where it starts, which rows it fits, and the most Newton steps that it may take.
 _GO_ON, _FROM_INIT, _FROM_LIKELIHOOD = range(3)
 _ALL, _BEST_HALF, _SUITED, _CENTRE, _SUBSET, _RULE = range(6)
 _ALWAYS = [
-    *[(_FROM_INIT, _ALL, 200), (_GO_ON, _RULE, 100)],
-    *[
-        (_FROM_LIKELIHOOD, _BEST_HALF, 8),
-        (_GO_ON, _BEST_HALF, 4),
-        (_GO_ON, _SUITED, 4),
-        (_GO_ON, _RULE, 100),
-    ],
-    *[(_FROM_LIKELIHOOD, _CENTRE, 40), (_GO_ON, _SUITED, 4), (_GO_ON, _RULE, 100)],
+    *[(_FROM_INIT, _ALL, 300), (_GO_ON, _RULE, 150)],
+    *[(_FROM_LIKELIHOOD, _BEST_HALF, 12), (_GO_ON, _BEST_HALF, 6)],
+    *[(_GO_ON, _SUITED, 6), (_GO_ON, _RULE, 150)],
+    *[(_FROM_LIKELIHOOD, _CENTRE, 60), (_GO_ON, _SUITED, 6), (_GO_ON, _RULE, 150)],
 ]
 _RANDOM = [
-    (_FROM_LIKELIHOOD, _SUBSET, 30),
-    (_GO_ON, _BEST_HALF, 8),
-    (_GO_ON, _SUITED, 4),
-    (_GO_ON, _RULE, 50),
+    *[(_FROM_LIKELIHOOD, _SUBSET, 40), (_GO_ON, _BEST_HALF, 12)],
+    *[(_GO_ON, _SUITED, 6), (_GO_ON, _RULE, 70)],
 ]
-_STAGES = np.array([*_ALWAYS, (_FROM_INIT, _RULE, 200), *_RANDOM * _SUBSETS])
+_STAGES = np.array([*_ALWAYS, (_FROM_INIT, _RULE, 300), *_RANDOM * _SUBSETS])
 
 
 class _State(NamedTuple):
@@ -55,54 +52,128 @@ class _State(NamedTuple):
     agreed: Array
 
 
+def descend(objective: Objective, start: Array) -> Minimum:
+    """The minimum that ``start`` leads to."""
+    bounded = objective.space.bounded
+    found = minimise(objective.terms, start, bounded=bounded, expansion=objective.expansion)
+    return _judged(objective, found)
+
+
 def search(objective: Objective, start: Array) -> Minimum:
     """The estimate, in unconstrained parameters."""
-    space = objective.space
-    if objective.log_density is None:
-        return minimise(objective.terms, start, bounded=space.bounded)
-    real, distance = objective.weights > 0, _distance_from_centre(objective)
+    if objective.functions.log_density is None:
+        return descend(objective, start)
+    count, wanted = len(objective.weights), max(_SEARCHED_UNITS, 20 * len(start))
+    if count <= 2 * wanted:
+        return _from_many_starts(objective, start)
+
+    # A parameter that the subsample does not inform keeps the value that the likelihood gives it.
+    start = minimise(
+        lambda eta: _likelihood(objective, objective.weights, eta),
+        start,
+        bounded=objective.space.bounded,
+        expansion=lambda eta: objective.total(
+            lambda block: expand(lambda at: _likelihood(block, block.weights, at), eta)
+        ),
+        enough=lambda _, gain, __: gain < 1e-3 * jnp.sum(objective.weights),
+    ).point
+    rows = _subsample(objective.weights, wanted)
+    some = objective.take(lambda values: values[rows])
+    found = _from_many_starts(some.resampled(jnp.ones(wanted)), start, partial=True)
+    return descend(
+        objective, jnp.where(found.outcome == int(Outcome.CONVERGED), found.point, start)
+    )
+
+
+def _subsample(weights: Array, size: int) -> Array:
+    """A unit from each equal share of the total weight, placed so as to follow no period."""
+    places = (np.arange(size) + np.random.default_rng(0).random(size)) / size
+    totals = jnp.cumsum(weights)
+    return jnp.searchsorted(totals, places * totals[-1])
+
+
+def _likelihood(objective: Objective, weights: Array, eta: Array) -> Array:
+    theta = objective.space.constrain(eta)
+    return -weights * jnp.where(
+        weights > 0, objective.each(objective.functions.log_density, theta), 0.0
+    )
+
+
+def _samples(objective: Objective) -> Array:
+    """Which real units each sample has, along the last axis."""
+    real = objective.weights > 0
+    return real[None] if objective.samples is None else real & objective.samples.T
+
+
+def _judged(objective: Objective, found: Minimum) -> Minimum:
+    if objective.functions.tail is None:
+        return found
+    tails = objective.each(objective.functions.tail, objective.space.constrain(found.point))
+    surplus = objective.weights * jnp.where(tails >= _CENTRAL, 1.0, -1.0)
+    too_few = jnp.any(jnp.sum(_samples(objective) * surplus, axis=1) < 0)
+    return found._replace(outcome=jnp.where(too_few, FITS_TOO_FEW, found.outcome))
+
+
+def _from_many_starts(objective: Objective, start: Array, partial: bool = False) -> Minimum:
+    space, samples = objective.space, _samples(objective)
+    distance = distance_from_centre(objective.data, samples)
+    # A subsample may say nothing of some parameters.
+    free = (
+        jnp.any(
+            objective.scores(objective.functions.log_density, space.constrain(start)) != 0, axis=0
+        )
+        if partial
+        else None
+    )
+
+    def chosen_rows(stage: Array, rows: Array, point: Array) -> Array:
+        lack = -objective.each(objective.functions.log_density, space.constrain(point))
+        rank = jnp.where(rows == _CENTRE, distance, lack)
+        kept = rank <= _by_unit(middling(rank, samples), samples) + 3.0 * (rows == _SUITED)
+        share = (len(start) + 3) / _by_unit(jnp.sum(samples, axis=1), samples)
+        kept = jnp.where(rows == _SUBSET, _scramble(stage, len(rank)) <= share, kept)
+        return objective.weights * (kept | (rows == _ALL))
 
     def fit_stage(state: _State) -> _State:
         origin, rows, max_steps = jnp.asarray(_STAGES)[state.stage]
         point = jnp.stack([state.point, start, state.likelihood])[origin]
-        lack = -objective.each(objective.log_density, space.constrain(point))
-        rank = jnp.select(
-            [rows == _CENTRE, rows == _SUBSET], [distance, _scramble(state.stage, real)], lack
+        by_rule, had_one = rows == _RULE, state.best.outcome == int(Outcome.CONVERGED)
+        weights = jax.lax.cond(
+            by_rule, lambda: objective.weights, lambda: chosen_rows(state.stage, rows, point)
         )
-        limit = jnp.select(
-            [rows == _ALL, rows == _SUBSET],
-            [jnp.inf, (len(start) + 3) / jnp.sum(real)],
-            rough_median(rank, real) + 3.0 * (rows == _SUITED),
+        likelihood, rough = (
+            functools.partial(_likelihood, objective, weights),
+            0.05 * jnp.sum(weights),
         )
 
-        def likelihood(eta: Array) -> Array:
-            values = objective.each(objective.log_density, space.constrain(eta))
-            return -objective.weighted(jnp.where(rank <= limit, values, 0.0))
+        def enough(target: Array, gain: Array, hessian: Array) -> Array:
+            """A start need only be rough. A descent that heads for the best minimum can stop."""
+            gap = target - state.best.point
+            returns = had_one & (jnp.sum(gap * hessian * gap[:, None]) < 0.1 * gain)
+            return jnp.where(by_rule, returns, gain < rough)
 
-        by_rule = rows == _RULE
         found = minimise(
             lambda eta: jax.lax.cond(by_rule, objective.terms, likelihood, eta),
             point,
             bounded=space.bounded,
+            free=free,
             max_steps=max_steps,
             expansion=lambda eta: jax.lax.cond(
                 by_rule, lambda: expand(objective.terms, eta), lambda: expand(likelihood, eta)
             ),
+            enough=enough,
         )
-        if objective.tail is not None:
-            fitted = objective.each(objective.tail, space.constrain(found.point)) >= _CENTRAL
-            too_few = 2 * jnp.sum(objective.weighted(fitted)) < jnp.sum(objective.weights)
-            found = found._replace(outcome=jnp.where(too_few, FITS_TOO_FEW, found.outcome))
-        valid, had_one = (m.outcome == int(Outcome.CONVERGED) for m in (found, state.best))
+        known = ~by_rule | (found.outcome == int(Outcome.FAR_ENOUGH))
+        found = jax.lax.cond(known, lambda: found, lambda: _judged(objective, found))
+        valid, first = found.outcome == int(Outcome.CONVERGED), state.stage == 1
         gap, tolerance = found.value - state.best.value, 1e-9 * jnp.abs(found.value)
-        first = state.stage == 1
-        better = first | (by_rule & valid & (~had_one | (gap < -tolerance)))
+        better = first | (~known & valid & (~had_one | (gap < -tolerance)))
         return _State(
             state.stage + 1,
             found.point,
             jnp.where(state.stage == 0, found.point, state.likelihood),
             choose(better, found, state.best),
-            state.agreed & (~by_rule | (valid & (first | (jnp.abs(gap) <= tolerance)))),
+            state.agreed & (known | (valid & (first | (jnp.abs(gap) <= tolerance)))),
         )
 
     nothing = Minimum(start, jnp.zeros(()), jnp.array(int(Outcome.OUT_OF_STEPS)))
@@ -113,20 +184,21 @@ def search(objective: Objective, start: Array) -> Minimum:
     ).best
 
 
-def _distance_from_centre(objective: Objective) -> Array:
-    """Each row's squared distance from the medians of the columns, in their own robust units."""
-    real = objective.weights > 0
-    columns = [
-        leaf.reshape(len(real), -1).astype(float) for leaf in jax.tree.leaves(objective.data)
-    ]
-    table = jnp.concatenate(columns, axis=1)
-    medians = jax.vmap(rough_median, in_axes=(1, None))
-    deviations = jnp.abs(table - medians(table, real))
-    spreads = medians(deviations, real)
-    return jnp.sum((deviations / jnp.where(spreads > 0, spreads, jnp.inf)) ** 2, axis=1)
+def _by_unit(values: Array, samples: Array) -> Array:
+    """Each sample's value, along the last axis, for each of its units."""
+    return jnp.sum(jnp.where(samples, values[..., None], 0.0), axis=-2)
 
 
-def _scramble(stage: Array, real: Array) -> Array:
+def distance_from_centre(data: Any, samples: Array) -> Array:
+    """Each row's squared distance from the middles of the columns, in their own robust units."""
+    leaves = [leaf.reshape(len(leaf), -1).astype(float) for leaf in jax.tree.leaves(data)]
+    columns = jnp.concatenate(leaves, axis=1).T
+    deviations = jnp.abs(columns - _by_unit(middling(columns[:, None], samples), samples))
+    spreads = _by_unit(middling(deviations[:, None], samples), samples)
+    return jnp.sum((deviations / jnp.where(spreads > 0, spreads, jnp.inf)) ** 2, axis=0)
+
+
+def _scramble(stage: Array, count: int) -> Array:
     """Evenly spread numbers in (0, 1), in an order that differs by stage; cheap to compile."""
     step = jnp.sqrt(stage + np.pi)
-    return (jnp.cumsum(real) * step + step**3) % 1
+    return (jnp.arange(count) * step + step**3) % 1

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrob.tables.columns import Table, column_names, read_weighted, require_column
+from jaxrob.tables.columns import Table, column_names, read_weighted
 from jaxrob.tables.formula import MixedFormula, Pattern, parse_formula
 from jaxrob.tables.groups import Grouping
 from jaxrob.tables.matrices import (
     INTERCEPT,
     ModelMatrix,
     model_matrix,
-    model_vector,
     required_columns,
 )
+from jaxrob.tables.sides import offset_of, predictors, response_of
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def read_frame(formula: str, data: Any, weights: Any) -> Frame:
         formula,
         parts,
         table,
-        model_vector(parts.response, table),
+        response_of(parts, table),
         offset_of(parts, table),
         precisions,
         matrices[parts.fixed],
@@ -143,22 +143,6 @@ def read_frame(formula: str, data: Any, weights: Any) -> Frame:
     return frame
 
 
-def predictors(
-    parts: MixedFormula, available: list[str], *, effects: bool = True, groups: bool = True
-) -> list[str]:
-    """The columns that the right side reads, with or without the random effects' and groups'."""
-    factors = [name for term in parts.random for name in term.groups if groups]
-    for name in factors:
-        require_column(name, available, "The formula")
-    expressions = [parts.fixed, *parts.offsets, *(term.effects for term in parts.random if effects)]
-    return [name for part in expressions for name in required_columns(part, available)] + factors
-
-
-def offset_of(parts: MixedFormula, table: Table) -> NDArray:
-    """The sum of a formula's offsets."""
-    return sum((model_vector(offset, table) for offset in parts.offsets), np.zeros(len(table)))
-
-
 def _check_response(frame: Frame) -> None:
     name, y = frame.parts.response, frame.response
     if np.ptp(y - frame.offset) == 0:
@@ -166,7 +150,8 @@ def _check_response(frame: Frame) -> None:
     if ((y == y.min()) | (y == y.max())).all() and len(y) > 2 and not frame.offset.any():
         raise ValueError(
             f"The response {name!r} takes only two values, and a linear mixed model does not suit "
-            "it. Fit a model for binary data with jaxrob.fit_composite, or a logistic mixed model."
+            "it. Fit a model for binary data with models.pairwise_probit, or with "
+            "models.regression(family='logistic', cluster=)."
         )
 
 

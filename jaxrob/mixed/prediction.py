@@ -8,10 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxrob.inference.checks import require_probability
-from jaxrob.mixed.frame import Frame, offset_of, predictors
+from jaxrob.mixed.frame import Frame
 from jaxrob.mixed.sandwich import Sandwich
 from jaxrob.mixed.satterthwaite import Uncertainty
-from jaxrob.tables.columns import column_names, read_table, require_finite, row_labels
+from jaxrob.tables.columns import column_names, read_table, require_finite, row_labels, spread_over
+from jaxrob.tables.sides import offset_of, predictors
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,7 @@ class Rows:
 
     def labelled(self, values: NDArray) -> pd.Series:
         """A value for every row."""
-        everywhere = np.full(len(self.index), np.nan)
-        everywhere[self.kept] = values
-        return pd.Series(everywhere, self.index)
+        return spread_over(values, self.kept, self.index)
 
     def precisions(self, weights: Any) -> NDArray:
         """One weight for all the rows, or one for each."""

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrob.numerics.arrays import AnyArray
-from jaxrob.numerics.matrices import eigh
-from jaxrob.numerics.select import first_that_holds
+from jaxrob.numerics.lbfgs import approach
+from jaxrob.numerics.matrices import diagonal, eigh, matmul
+from jaxrob.numerics.select import choose, first_that_holds
 
 _SINGULAR = 1e-13  # the smallest eigenvalue of a Hessian with a unit diagonal that is not rounding
 _LONGEST_BOUNDED_STEP = 2.0
+_MOST_FOR_NEWTON = 200  # parameters; with more, L-BFGS goes most of the way
 
 
 class Outcome(IntEnum):
@@ -25,6 +27,7 @@ class Outcome(IntEnum):
     RUNS_AWAY = 3  # still falling, ever more slowly
     STUCK = 4  # no step along the descent direction gains
     NOT_FINITE = 5
+    FAR_ENOUGH = 6  # for the caller
 
 
 class Quadratic(NamedTuple):
@@ -37,7 +40,7 @@ class Quadratic(NamedTuple):
 
 
 class Minimum(NamedTuple):
-    """Where a minimisation ended. The value is from just before the last, tiny step."""
+    """Where a minimisation ended."""
 
     point: Array
     value: Array
@@ -59,85 +62,109 @@ def expand(terms: Callable[[Array], Array], point: Array) -> Quadratic:
     return Quadratic(value, magnitude, gradient, hessian)
 
 
+class _State(NamedTuple):
+    found: Minimum
+    step: Array
+    gain: Array  # twice what the step would gain, were the sum quadratic
+    length: Array  # the share of the step to try next
+    refusals: Array  # in a row
+    quiet_steps: Array  # in a row, whose gain was lost in rounding
+    steps: Array
+
+
 def minimise(
     terms: Callable[[Array], Array],
     start: Array,
     *,
     bounded: AnyArray,
     free: Array | None = None,
-    max_steps: Array | int = 200,
+    max_steps: Array | int = 300,
     expansion: Callable[[Array], Quadratic] | None = None,
+    enough: Callable[[Array, Array, Array], Array] | None = None,
 ) -> Minimum:
     """Minimise the sum of ``terms`` over the ``free`` coordinates.
 
     ``bounded`` marks coordinates on a log or logit scale, where a long step is never safe.
+    ``enough(next point, gain, hessian)`` may stop it early, where the sum is convex.
     """
     moving = jnp.ones(len(start), dtype=bool) if free is None else free
     identity = jnp.eye(len(start))
+    if len(start) > _MOST_FOR_NEWTON:
+        start = approach(lambda at: jnp.sum(terms(at)), start, moving, bounded)
 
-    def advance(state: tuple[Minimum, Array, Array, Array]) -> tuple[Minimum, Array, Array, Array]:
-        (point, _, _), last_gain, quiet_steps, count = state
+    def advance(state: _State) -> _State:
+        point = state.found.point + state.length * state.step
         value, magnitude, gradient, hessian = (
             expansion(point) if expansion else expand(terms, point)
         )
         gradient = jnp.where(moving, gradient, 0.0)
         hessian = jnp.where(moving & moving[:, None], hessian, identity)
-        curvature = jnp.abs(jnp.diag(hessian))
+        curvature = jnp.abs(diagonal(hessian))
         units = jax.lax.rsqrt(jnp.where(curvature > 0, curvature, 1.0))
         values, vectors = eigh(units * hessian * units[:, None])
-        along = (units * gradient) @ vectors
-        step = -units * (vectors @ (along / jnp.maximum(jnp.abs(values), _SINGULAR / 10))) * moving
-        gain = -gradient @ step
+        along = matmul((units * gradient)[None], vectors)
+        scaled = along / jnp.maximum(jnp.abs(values), _SINGULAR / 10)
+        step = -units * matmul(scaled, vectors.T)[0] * moving
+        gain, convex = jnp.sum(along * scaled), values[0] > _SINGULAR
 
         # What the rounding of the point itself, and of the sum, can hide.
         blur = jnp.sum(moving * curvature * (1e-15 * point) ** 2)
-        noise = 1e-14 * magnitude + jnp.sqrt(blur * magnitude) + blur
-        quiet = gain <= 100 * noise
+        quiet = gain <= 100 * (1e-14 * magnitude + jnp.sqrt(blur * magnitude) + blur)
+        # Where the gains shrink quadratically, the next one can be foretold.
+        closing = (gain < 1e-3 * state.gain) & (state.length == 1) & (gain < 1e-10 * magnitude)
         exact = (gain <= 1e-22 * magnitude + 100 * blur) | (
-            (quiet_steps > 0) & (gain < 1e-3 * last_gain)
+            closing & ((state.quiet_steps > 0) | (gain**3 <= 1e-20 * magnitude * state.gain**2))
         )
-        longest = _LONGEST_BOUNDED_STEP / jnp.max(jnp.abs(step) * bounded)
-        length = _line_search(
-            lambda t: jnp.sum(terms(point + t * step)) - value, gain, longest, quiet, values[0] > 0
-        )
-        quiet_steps = jnp.where(quiet, quiet_steps + 1, 0)
-        conditions = {
+        quiet_steps = jnp.where(quiet, state.quiet_steps + 1, 0)
+        endings = {
             Outcome.NOT_FINITE: ~jnp.isfinite(value + gain),
-            Outcome.FLAT: quiet & (values[0] <= _SINGULAR),
-            Outcome.CONVERGED: quiet & exact,
+            Outcome.FLAT: quiet & ~convex,
+            Outcome.CONVERGED: convex & exact,
             Outcome.RUNS_AWAY: quiet_steps > 8,
-            Outcome.STUCK: length == 0,
         }
-        outcome = first_that_holds(conditions, Outcome.OUT_OF_STEPS)
-        stay = (outcome == int(Outcome.NOT_FINITE)) | (outcome == int(Outcome.FLAT))
-        point = jnp.where(stay, point, point + length * step)
-        return Minimum(point, value, outcome), gain, quiet_steps, count + 1
+        if enough:
+            endings[Outcome.FAR_ENOUGH] = convex & enough(point + step, gain, hessian)
+        outcome = first_that_holds(endings, Outcome.OUT_OF_STEPS)
 
-    first = Minimum(start, jnp.zeros(()), jnp.array(int(Outcome.OUT_OF_STEPS)))
-    return jax.lax.while_loop(
-        lambda state: (state[0].outcome == int(Outcome.OUT_OF_STEPS)) & (state[3] < max_steps),
+        # Lengthen the steps while they gain more than a quadratic would, and stay as long.
+        fall = state.found.value - value
+        lagging = convex & ~quiet & (state.length >= 1) & (fall > 0.6 * state.gain)
+        lagging &= jnp.sum(step * state.step * curvature) > 0.7 * jnp.sum(state.step**2 * curvature)
+        longest = _LONGEST_BOUNDED_STEP / jnp.max(jnp.abs(step) * bounded)
+        length = jnp.minimum(jnp.where(lagging, 2 * state.length, 1.0), longest)
+        taken = _State(
+            Minimum(point, value, outcome),
+            step,
+            gain,
+            length,
+            0 * state.refusals,
+            quiet_steps,
+            state.steps + 1,
+        )
+
+        stuck = first_that_holds({Outcome.STUCK: state.length < 1e-30}, Outcome.OUT_OF_STEPS)
+        refused = state._replace(
+            found=state.found._replace(outcome=stuck),
+            length=state.length * jnp.where(state.refusals < 3, 0.3, 0.03),
+            refusals=state.refusals + 1,
+            steps=state.steps + 1,
+        )
+        gains = (fall > 1e-4 * state.length * state.gain) | (state.quiet_steps > 0)
+        return choose((state.steps == 0) | (gains & jnp.isfinite(value + gain)), taken, refused)
+
+    zero, none = jnp.zeros(()), jnp.array(0)
+    first = Minimum(start, zero, jnp.array(int(Outcome.OUT_OF_STEPS)))
+    last = jax.lax.while_loop(
+        lambda state: (
+            (state.found.outcome == int(Outcome.OUT_OF_STEPS)) & (state.steps < max_steps)
+        ),
         advance,
-        (first, jnp.zeros(()), jnp.array(0), jnp.array(0)),
-    )[0]
-
-
-def _line_search(
-    change: Callable[[Array], Array], gain: Array, longest: Array, trusted: Array, convex: Array
-) -> Array:
-    """Shorten the step until it gains, or double it while it gains more than a quadratic would."""
-
-    def attempt(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        trial, best, lowest, _ = state
-        value = change(trial)
-        gains = jnp.isfinite(value) & (value < jnp.minimum(lowest, -1e-4 * trial * gain))
-        growing = gains & convex & (trial >= 1) & (value < -0.6 * gain) & (2 * trial <= longest)
-        shrinking = ~gains & (best == 0) & (trial > 1e-30)
-        best, lowest = jnp.where(gains, trial, best), jnp.where(gains, value, lowest)
-        return trial * jnp.where(growing, 2.0, 0.3), best, lowest, growing | shrinking
-
-    first = jnp.minimum(1.0, longest)
-    start = (first, jnp.where(trusted, first, 0.0), jnp.zeros(()), ~trusted & jnp.isfinite(gain))
-    return jax.lax.while_loop(lambda state: state[3], attempt, start)[1]
+        _State(first, jnp.zeros_like(start), zero, zero, none, none, none),
+    )
+    point, value, outcome = last.found
+    finishes = (outcome == int(Outcome.CONVERGED)) | (outcome == int(Outcome.FAR_ENOUGH))
+    point = jnp.where(finishes, point + jnp.minimum(last.length, 1.0) * last.step, point)
+    return Minimum(point, value - jnp.where(finishes, last.gain / 2, 0.0), outcome)
 
 
 def implicit(equations: Callable[[Array], Array], solution: Array) -> Array:

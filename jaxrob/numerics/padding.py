@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike, NDArray
 
 def bucket(size: int) -> int:
     """The padded size: at most a quarter more, or a sixteenth above 1,024 where waste costs."""
+    if size < 4:
+        return size
     steps = 3 if size <= 1024 else 5
     step = max(4, 1 << max(size.bit_length() - steps, 0))
     return -(-size // step) * step

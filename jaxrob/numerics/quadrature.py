@@ -1,6 +1,7 @@
 """Nodes and masses for expectations under standard distributions."""
 
 import functools
+import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,3 +51,20 @@ def normal_points(dimension: int, count: int) -> tuple[NDArray, NDArray]:
     mass /= mass.sum()
     values, vectors = np.linalg.eigh((points * mass) @ points.T)
     return (vectors / np.sqrt(values)) @ vectors.T @ points, mass
+
+
+@functools.cache
+def half_line_rule() -> tuple[NDArray, NDArray]:
+    """Nodes and widths on (0, ∞) for a function of scale 1, with a normal tail or a heavy one."""
+    steps = np.arange(-15, 57) * 0.2
+    inner, outer = np.exp(-steps), np.exp(0.7 * (steps - 7))
+    nodes = np.exp(0.35 * steps - inner + outer)
+    return nodes, 0.2 * nodes * (0.35 + inner + 0.7 * outer)
+
+
+@functools.cache
+def count_ramp() -> tuple[NDArray, NDArray]:
+    """For 128 nodes, a smooth function that is 0 for the first few and then j − 16; its slope."""
+    z = (np.arange(128) - 16) / 2.0
+    slope = np.array([math.erfc(-value / 2**0.5) / 2 for value in z])
+    return 2.0 * (z * slope + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)), slope

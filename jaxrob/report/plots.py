@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
 
@@ -25,14 +25,34 @@ def plain(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def confidence_curve(
-    values: NDArray, cdf: NDArray, name: str, level: float, label: str | None, ax: "Axes | None"
+def confidence(
+    values: NDArray,
+    heights: NDArray,
+    kind: str,
+    name: str,
+    level: float,
+    label: str | None,
+    ax: "Axes | None",
 ) -> "Axes":
-    """|1 − 2C|, whose sublevel sets are the confidence intervals."""
+    """A confidence "curve", whose sublevel sets are the intervals; or a "density" or "cdf"."""
     ax = new_axes(ax)
-    ax.plot(values, np.abs(1 - 2 * cdf), label=label and plain(label))
-    ax.axhline(level, color="0.5", linestyle=":", linewidth=1)
-    ax.set(xlabel=plain(name), ylabel="confidence level", ylim=(0, 1.02))
+    ax.plot(values, heights, label=label and plain(label))
+    titles = {"curve": "confidence level", "density": "confidence density", "cdf": "confidence"}
+    ax.set(xlabel=plain(name), ylabel=titles[kind])
+    if kind == "curve":
+        ax.axhline(level, color="0.5", linestyle=":", linewidth=1)
+    ax.set_ylim(0, 1.05 * ax.dataLim.y1 if kind == "density" else 1.02)
     if label:
-        ax.legend(frameon=False, loc="lower right")
+        ax.legend(frameon=False, loc="best")
+    return ax
+
+
+def path(table: "pd.DataFrame", name: str, ax: "Axes | None") -> "Axes":
+    """Estimates in a band of their intervals, against γ."""
+    ax = new_axes(ax)
+    (line,) = ax.plot(table.index, table["estimate"], marker="o", markersize=3)
+    ax.fill_between(
+        table.index, table["lower"], table["upper"], color=line.get_color(), alpha=0.2, linewidth=0
+    )
+    ax.set(xlabel="γ (1 is the likelihood)", ylabel=plain(name))
     return ax

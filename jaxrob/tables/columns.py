@@ -83,7 +83,14 @@ def read_table(data: Any, names: Collection[str], extra: Mapping[str, Any] | Non
     """Copy the named columns, and ``extra`` ones that were given as arrays."""
     raw = _raw_columns(data)
     columns = {name: _as_column(name, raw[name]) for name in names}
-    columns |= {name: _as_column(name, values) for name, values in (extra or {}).items()}
+    for name, values in (extra or {}).items():
+        labelled = isinstance(values, pd.Series) and isinstance(data, pd.DataFrame)
+        if labelled and not values.index.equals(data.index):
+            raise ValueError(
+                f"{name.rstrip('=')} has another index than the data. Give a column's name or an "
+                "array."
+            )
+        columns[name] = _as_column(name, values)
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The columns differ in length: {lengths}. Give each one value a row.")
@@ -114,24 +121,25 @@ def row_labels(data: Any, length: int) -> pd.Index:
     return data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(length)
 
 
-def read_weighted(data: Any, names: list[str], weights: Any) -> tuple[Table, NDArray]:
+def spread_over(values: NDArray, kept: NDArray, index: pd.Index) -> pd.Series:
+    """The values of the kept rows, with NaN for the others."""
+    everywhere = np.full(len(index), np.nan)
+    everywhere[kept] = values
+    return pd.Series(everywhere, index)
+
+
+def read_weighted(
+    data: Any, names: list[str], weights: Any, extra: Mapping[str, Any] | None = None
+) -> tuple[Table, NDArray]:
     """`read_table` with weights, which are a column's name, an array, or None for all ones."""
     if weights is None:
-        table = read_table(data, names)
+        table = read_table(data, names, extra)
         return table, np.ones(len(table))
     if isinstance(weights, str):
         require_column(weights, column_names(data), "weights=")
-        name, table = weights, read_table(data, [*names, weights])
-    elif (
-        isinstance(weights, pd.Series)
-        and isinstance(data, pd.DataFrame)
-        and not weights.index.equals(data.index)
-    ):
-        raise ValueError(
-            "weights has another index than the data. Give a column's name or an array."
-        )
+        name, table = weights, read_table(data, [*names, weights], extra)
     else:
-        name, table = "weights", read_table(data, names, {"weights=": weights})
+        name, table = "weights", read_table(data, names, {**(extra or {}), "weights=": weights})
     values = table.numbers(weights if isinstance(weights, str) else "weights=")
     if values.ndim != 1:
         raise ValueError(f"The weights have shape {values.shape}. Give one for each row.")

@@ -120,19 +120,27 @@ def covariates(parts: list[str], table: Table) -> NDArray:
 
 def orthonormalise(values: NDArray, names: list[str], what: str) -> tuple[NDArray, NDArray]:
     """Orthonormal columns ``values @ transform``, and that upper-triangular transform."""
+    triangle = triangle_of(values, names, what)
+    transform = np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
+    return values @ transform, transform
+
+
+def triangle_of(values: NDArray, names: list[str], what: str) -> NDArray:
+    """The R of a QR factorisation, or an error that names collinear columns."""
     if len(values) < len(names):
         raise ValueError(
             f"{what} have {len(names)} columns but {len(values)} rows. Use fewer terms."
         )
-    triangle = np.asarray(np.linalg.qr(values, mode="r"))
+    # Blocks that stay in the cache are several times quicker.
+    blocks = [np.linalg.qr(values[i : i + 4096], mode="r") for i in range(0, len(values), 4096)]
+    triangle = np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
     lengths = np.linalg.norm(triangle, axis=0)
     for j in np.flatnonzero(np.abs(np.diag(triangle)) <= 1e-10 * lengths):
         shares = np.abs(np.linalg.solve(triangle[:j, :j], triangle[:j, j])) * lengths[:j]
         others = [repr(names[i]) for i in np.flatnonzero(shares > 1e-6 * lengths[j])]
         cause = f"is a linear combination of {', '.join(others)}" if others else "is always zero"
         raise ValueError(f"{what} are collinear: {names[j]!r} {cause}. Drop it from the formula.")
-    transform = np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
-    return values @ transform, transform
+    return triangle
 
 
 @functools.lru_cache(maxsize=256)

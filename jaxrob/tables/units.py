@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxrob.tables.columns import Table, column_names, read_table, read_weighted, require_column
+from jaxrob.tables.groups import Grouping
 
 _ARRAY = "data"
 
@@ -21,6 +22,7 @@ class Units:
     data: Any
     weights: NDArray
     table: Table
+    clusters: Grouping | None = None
 
 
 class _Recorder(Mapping[str, Any]):
@@ -47,12 +49,14 @@ class _Recorder(Mapping[str, Any]):
 
 
 def read_units(
-    data: Any, weights: Any, reader: Callable[[Any], Any], response: str | None = None
+    data: Any,
+    weights: Any,
+    reader: Callable[[Any], Any],
+    response: str | None = None,
+    cluster: Any = None,
 ) -> Units:
     """Keep the columns that ``reader(row)`` reads, and the rows that miss none of them."""
-    is_array = isinstance(data, list | tuple) or (
-        hasattr(data, "shape") and not hasattr(data, "columns")
-    )
+    is_array = _is_array(data)
     if is_array and response is not None:
         raise ValueError(
             f"data is an array, so it has no column {response!r}. Give {{{response!r}: data}}."
@@ -78,9 +82,40 @@ def read_units(
     names = [*row.read, *([] if response is None else [response])]
     if not names:
         raise ValueError("Your function reads no column of the data. Read one, like row['y'].")
-    table, case_weights = read_weighted(columns, names, weights)
+    table, case_weights, clusters = read_clustered(columns, names, weights, cluster)
     arrays = {name: _numbers(table, name, row.whole and name != response) for name in names}
-    return Units(arrays[_ARRAY] if is_array else arrays, case_weights, table)
+    return Units(arrays[_ARRAY] if is_array else arrays, case_weights, table, clusters)
+
+
+def read_clustered(
+    data: Any, names: list[str], weights: Any, cluster: Any
+) -> tuple[Table, NDArray, Grouping | None]:
+    """A table, its weights, and its rows grouped by a column's name or by a label for each."""
+    if cluster is None:
+        return *read_weighted(data, names, weights), None
+    if isinstance(cluster, str):
+        require_column(cluster, column_names(data), "cluster=")
+        table, values = read_weighted(data, [*names, cluster], weights)
+        return table, values, Grouping.of(table, (cluster,))
+    table, values = read_weighted(data, names, weights, {"cluster=": cluster})
+    return table, values, Grouping.of(table, ("cluster=",))
+
+
+def read_like(data: Any, fitted: Units) -> Units:
+    """The columns of other data that ``fitted`` has, with the same types."""
+    old = fitted.data if isinstance(fitted.data, dict) else {_ARRAY: fitted.data}
+    columns = {_ARRAY: data} if _is_array(data) else data
+    for name in old:
+        require_column(name, column_names(columns), "The fit")
+    table = read_table(columns, list(old))
+    arrays = {name: table.numbers(name).astype(column.dtype) for name, column in old.items()}
+    return Units(arrays if old is fitted.data else arrays[_ARRAY], np.ones(len(table)), table)
+
+
+def _is_array(data: Any) -> bool:
+    return isinstance(data, list | tuple) or (
+        hasattr(data, "shape") and not hasattr(data, "columns")
+    )
 
 
 def _numbers(table: Table, name: str, whole: bool) -> NDArray:

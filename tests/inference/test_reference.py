@@ -4,6 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.linalg import block_diag
 
 import jaxrob
 from jaxrob import families, scores
@@ -22,6 +24,12 @@ def setting(name, names):
             return families.Exponential(p["rate2"] * odds)
 
         return model, data, {"auc": jaxrob.between(0, 1, 0.5), "rate2": jaxrob.positive(1.0)}
+    if name.startswith("los"):
+
+        def gamma(p, row):
+            return families.Gamma(p["shape"], p["rate"] if "rate" in p else p["shape"] / p["mean"])
+
+        return gamma, table("los"), dict.fromkeys(names, jaxrob.positive(1.0))
     init = {n: jaxrob.positive(1.0) if n.startswith("sigma") else 0.0 for n in names}
     data = table(CASES[name]["data"])
 
@@ -52,12 +60,52 @@ def test_agrees_with_hand_derived_values(name):
     assert_allclose(fit.sensitivity, case["K"], rtol=1e-5, atol=1e-10)
     assert_allclose(fit.variability, case["J"], rtol=1e-5, atol=1e-10)
     for parameter, expected in case["inference"].items():
+        for scale, key in ((None, "wald"), ("logit", "wald_logit"))[: 1 + (parameter == "auc")]:
+            cd = fit.confidence(parameter, pivot="wald", scale=scale)
+            found = [*cd.interval(), cd.pvalue(expected["null"])]
+            assert_allclose(found, [*expected[f"{key}_ci"], expected[f"{key}_p"]], rtol=1e-5)
         for nu, key in ((None, "nu_constrained"), ("estimate", "nu_at_estimate")):
             cd, null, want = fit.confidence(parameter, nu=nu), expected["null"], expected[key]
             found = [*cd.interval(0.95), cd.median, cd.pvalue(null), cd.cdf(null)]
             assert_allclose(
                 found, [*want["ci"], expected["cd_median"], want["p"], want["cd_null"]], rtol=1e-5
             )
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_k_and_j_equal_their_closed_forms(bare):
+    def model(p, row):
+        mean = 1e3 + p["a"] * jnp.exp(p["b"] * row["x"])
+        if not bare:
+            return families.Normal(mean, jnp.sqrt(p["variance"]))
+        return families.from_log_density(
+            lambda y: (
+                -((y - mean) ** 2) / (2 * p["variance"]) - jnp.log(2 * jnp.pi * p["variance"]) / 2
+            )
+        )
+
+    data, alpha = line_data(), 0.4
+    data["y"] += 1e3 + 5 * np.exp(0.5 * data.x) - 1 - 2 * data.x
+    init = {"a": 1.0, "b": 0.0, "variance": jaxrob.positive(1.0)}
+    fit = jaxrob.fit(
+        model, data, response="y", score=scores.tsallis(1.4), init=init, information="expected"
+    )
+    a, b, variance = fit.params
+    m = np.exp(b * data.x.values)[:, None] * np.column_stack([np.ones(50), a * data.x])
+
+    def constants(alpha):
+        common = (2 * np.pi * variance) ** (-alpha / 2) / variance
+        return common * (1 + alpha) ** -1.5, common / variance / 4 * (2 + alpha**2) * (
+            1 + alpha
+        ) ** -2.5
+
+    (xi, sigma), (xi2, sigma2), scale = constants(alpha), constants(2 * alpha), 1.4 * alpha
+    assert_allclose([a, b], [5, 0.5], rtol=0.1)
+    assert_allclose(
+        fit.sensitivity, scale * block_diag(xi * m.T @ m, 50 * sigma), rtol=1e-6, atol=1e-7
+    )
+    expected = scale**2 * block_diag(xi2 * m.T @ m, 50 * (sigma2 - alpha**2 * xi**2 / 4))
+    assert_allclose(fit.variability, expected, rtol=1e-6, atol=1e-7)
 
 
 def test_the_log_score_gives_least_squares_and_the_likelihood_ratio():
@@ -84,6 +132,7 @@ def test_a_bare_loss_gives_whites_covariance():
     assert_allclose(fit.cov_params(), spread @ spread.T, rtol=1e-9)
     assert_allclose(
         fit.confidence("b[1]").interval(),
-        fit.params["b[1]"] + np.array([-1, 1]) * 1.959964 * fit.bse["b[1]"],
+        fit.params["b[1]"]
+        + np.array(stats.t.interval(0.95, 49)) * (50 / 49) ** 0.5 * fit.bse["b[1]"],
         rtol=1e-7,
     )

@@ -1,4 +1,4 @@
-import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -6,12 +6,33 @@ from numpy.testing import assert_allclose
 from jaxrob import families, scores
 
 
-@pytest.mark.parametrize("rule", [scores.log, scores.tsallis(1.25), scores.tsallis(2)])
-def test_rules_are_unbiased(rule):
-    def risk(theta):
-        return families.Normal(1.0, 2.0).expect(lambda y: rule(families.Normal(*theta), y))
+@pytest.mark.parametrize(
+    ("rule", "bounded", "efficiency"),
+    [
+        (scores.log, False, 1.0),
+        (scores.hyvarinen, False, 1.0),
+        (scores.crps, True, 3 / np.pi),
+        (scores.tsallis(1.3521597394), True, 0.9),
+        (scores.pseudo_spherical(1.3521597394), True, 0.9),
+    ],
+)
+def test_rules_under_the_normal(rule, bounded, efficiency):
+    found = scores.check(rule)
+    assert found.unbiased and found.proper and found.bounded == bounded
+    assert found.table.loc["loc", "efficiency"] == pytest.approx(efficiency)
 
-    assert_allclose(jax.grad(risk)(np.array([1.0, 2.0])), 0, atol=1e-10)
+
+def test_the_check_catches_bad_rules():
+    linear = scores.check(lambda dist, y: -jnp.exp(dist.log_prob(y)))
+    assert not linear.unbiased and "Unbiased: NO" in repr(linear)
+    upside_down = scores.check(lambda dist, y: dist.log_prob(y))
+    assert upside_down.unbiased and not upside_down.proper
+
+
+def test_a_gamma_shape_must_exceed_one_for_bounded_influence():
+    assert scores.check(scores.tsallis(1.5), families.Gamma, shape=2.0, rate=3.0).bounded
+    assert scores.check(scores.brier, families.Poisson, rate=3.0).bounded
+    assert not scores.check(scores.tsallis(1.5), families.Gamma, shape=0.9, rate=3.0).bounded
 
 
 @pytest.mark.parametrize("gamma", [1, 0.25, np.nan])

@@ -1,0 +1,223 @@
+"""Distributions on the integers."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import betainc, gammaincc, gammaln
+
+from jaxrob.families.base import Distribution, sample_shape_of
+from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.quadrature import count_ramp
+from jaxrob.numerics.roots import bisect
+
+_NEGLIGIBLE_LOG = 32.0
+
+
+class Discrete(Distribution):
+    """Sums run over 128 values. A wide distribution's lie further apart, and need not be whole."""
+
+    support: tuple[AnyArray, AnyArray] = (0.0, float("inf"))
+    is_discrete: ClassVar[bool] = True
+
+    def extent(self) -> tuple[AnyArray, AnyArray]:
+        """The values between which all but a negligible part of the mass lies."""
+        low, high = (jnp.arcsinh(jnp.clip(end, -1e12, 1e12)) for end in self.support)
+
+        def height(u: Array, step: float = 0.0) -> Array:
+            return self.log_kernel(jnp.round(jnp.sinh(u)) + step)
+
+        mode = bisect(lambda u: height(u, 1.0) > height(u), low, high, 45)
+        floor = height(mode) - _NEGLIGIBLE_LOG
+        first = bisect(lambda u: ~(height(u) > floor), low, mode, 30)
+        return jnp.sinh(first), jnp.sinh(bisect(lambda u: height(u) > floor, mode, high, 30))
+
+    def quadrature(self) -> tuple[Array, Array]:
+        values, _, masses = self._cells()
+        return values, masses
+
+    def cdf(self, y: AnyArray) -> Array:
+        values, widths, masses = self._cells()
+        shares = (jnp.floor(jnp.asarray(y, float))[..., None] + 0.5 - values) / widths + 0.5
+        return jnp.clip(shares, 0.0, 1.0) @ masses
+
+    def tail_probability(self, y: AnyArray) -> Array:
+        # By summation, since JAX's incomplete beta function has no derivative in its shapes.
+        return 2 * jnp.minimum(Discrete.cdf(self, y), 1 - Discrete.cdf(self, y - 1))
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        shares, (first, last) = jax.random.uniform(key, sample_shape), self.extent()
+        ends = (jnp.full(sample_shape, end) for end in (first - 1, last + 1))
+        return jnp.round(bisect(lambda y: self.cdf(y) < shares, next(ends), next(ends), 45))
+
+    def probes(self) -> Array:
+        (first, last), far = self.extent(), np.geomspace(1, 1e6, 30)
+        inner = jnp.linspace(first, last, 200)
+        values = jnp.concatenate(
+            [first - (last - first) * far[::-1], inner, last + (last - first) * far]
+        )
+        return jnp.clip(jnp.round(values), *self.support)
+
+    def diverges(self, function: object) -> Array:
+        return jnp.array(False)
+
+    def mean_distance(self, y: AnyArray) -> Array:
+        return self.expect(lambda value: jnp.abs(value - y))
+
+    def _cells(self) -> tuple[Array, Array, Array]:
+        """Values, how many integers each stands for, and their masses.
+
+        Equal strides sum a bell almost exactly. From an end of the support, where the masses
+        are not smooth, the strides start at 1 and grow.
+        """
+        (low, high), (first, last) = self.support, jax.lax.stop_gradient(self.extent())
+        first, last = jnp.maximum(jnp.floor(first), low), jnp.minimum(jnp.ceil(last), high)
+        ramp, slope = count_ramp()
+        steps, upwards = np.arange(len(ramp)), (first == low) | (last < high)
+        from_end = (first == low) | (last == high)
+        stride = jnp.where(from_end, 1.0, jnp.floor((last - first) / len(ramp)) + 1)
+        rate = from_end * jnp.log1p(jnp.maximum(last - first - steps[-1], 0.0) / 10) / ramp[-1]
+        distances = stride * steps + 10 * jnp.expm1(rate * ramp)
+        widths = stride + 10 * rate * slope * jnp.exp(rate * ramp)
+        live = distances <= last - first + 1e-6
+        distances = jnp.minimum(distances, last - first)
+        values = jnp.where(upwards, first + distances, last - distances)
+        return values, widths, live * widths * jnp.exp(jax.vmap(self.log_prob)(values))
+
+
+@jax.tree_util.register_pytree_node_class
+class Binomial(Discrete):
+    """Successes in ``total`` trials. Give the chance as ``probability`` or as ``logit``."""
+
+    def __init__(
+        self, total: AnyArray, probability: AnyArray = None, *, logit: AnyArray = None
+    ) -> None:
+        if (probability is None) == (logit is None):
+            raise ValueError("Give either a probability or a logit.")
+        self.total = total
+        self.logit = jnp.log(probability) - jnp.log1p(-probability) if logit is None else logit
+
+    def tree_flatten(self) -> tuple[tuple[AnyArray, ...], None]:
+        return (self.total, self.logit), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, leaves: tuple[AnyArray, ...]) -> "Binomial":
+        return cls(leaves[0], logit=leaves[1])
+
+    @property
+    def support(self) -> tuple[AnyArray, AnyArray]:  # type: ignore[override]
+        """From 0 to ``total``."""
+        return 0.0, self.total
+
+    @property
+    def probability(self) -> Array:
+        """The chance of a success."""
+        return jax.nn.sigmoid(self.logit)
+
+    def log_prob(self, y: AnyArray) -> Array:
+        rest = self.total - y
+        return (
+            gammaln(self.total + 1.0)
+            - gammaln(y + 1.0)
+            - gammaln(rest + 1.0)
+            + self._log_sequence(y, rest)
+        )
+
+    def cdf(self, y: AnyArray) -> Array:
+        y = jnp.floor(y)
+        inside = betainc(self.total - y, y + 1.0, jax.nn.sigmoid(-self.logit))
+        return jnp.where(y < 0, 0.0, jnp.where(y >= self.total, 1.0, inside))
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        shape = sample_shape_of(sample_shape, self.total, self.logit)
+        return jax.random.binomial(key, self.total, self.probability, shape)
+
+    def extent(self) -> tuple[AnyArray, AnyArray]:
+        mean = self.total * self.probability
+        reach = 8 * jnp.sqrt(mean * (1 - self.probability)) + 15
+        return mean - reach, mean + reach
+
+    def _log_sequence(self, successes: AnyArray, failures: AnyArray) -> Array:
+        return -successes * jax.nn.softplus(-self.logit) - failures * jax.nn.softplus(self.logit)
+
+
+@jax.tree_util.register_pytree_node_class
+class Bernoulli(Binomial):
+    """A 1 with some chance, given as ``probability`` or as ``logit``, and otherwise a 0."""
+
+    def __init__(self, probability: AnyArray = None, *, logit: AnyArray = None) -> None:
+        super().__init__(1.0, probability, logit=logit)
+
+    def tree_flatten(self) -> tuple[tuple[AnyArray, ...], None]:
+        return (self.logit,), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, leaves: tuple[AnyArray, ...]) -> "Bernoulli":
+        return cls(logit=leaves[0])
+
+    def log_prob(self, y: AnyArray) -> Array:
+        return self._log_sequence(y, 1 - y)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        shape = sample_shape_of(sample_shape, self.logit)
+        return jax.random.bernoulli(key, self.probability, shape).astype(float)
+
+    def _cells(self) -> tuple[Array, Array, Array]:
+        return jnp.arange(2.0), jnp.ones(2), jnp.exp(jax.vmap(self.log_prob)(jnp.arange(2.0)))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Poisson(Discrete):
+    """Counts with mean ``rate``."""
+
+    rate: AnyArray
+
+    def log_prob(self, y: AnyArray) -> Array:
+        return y * jnp.log(self.rate) - self.rate - gammaln(y + 1.0)
+
+    def cdf(self, y: AnyArray) -> Array:
+        return jnp.where(jnp.asarray(y) < 0, 0.0, gammaincc(jnp.floor(y) + 1.0, self.rate))
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        shape = sample_shape_of(sample_shape, self.rate)
+        return jax.random.poisson(key, self.rate, shape).astype(float)
+
+    def extent(self) -> tuple[AnyArray, AnyArray]:
+        return self.rate - 8 * jnp.sqrt(self.rate), self.rate + 8 * jnp.sqrt(self.rate) + 15
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class NegativeBinomial(Discrete):
+    """Counts with this ``mean``, and variance mean + mean²/``shape``."""
+
+    mean: AnyArray
+    shape: AnyArray
+
+    def log_prob(self, y: AnyArray) -> Array:
+        ways = gammaln(y + self.shape) - gammaln(self.shape) - gammaln(y + 1.0)
+        return (
+            ways
+            - y * jnp.log1p(self.shape / self.mean)
+            - self.shape * jnp.log1p(self.mean / self.shape)
+        )
+
+    def cdf(self, y: AnyArray) -> Array:
+        inside = betainc(self.shape, jnp.floor(y) + 1.0, self.shape / (self.shape + self.mean))
+        return jnp.where(jnp.asarray(y) < 0, 0.0, inside)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        mixing, counting = jax.random.split(key)
+        shape = sample_shape_of(sample_shape, self.mean, self.shape)
+        return Poisson(jax.random.gamma(mixing, self.shape, shape) * self.mean / self.shape).sample(
+            counting
+        )
+
+    def extent(self) -> tuple[AnyArray, AnyArray]:
+        decay = 1 + self.mean / self.shape
+        reach = 8 * jnp.sqrt(self.mean * decay)
+        return self.mean - reach, self.mean + reach + 25 * decay

@@ -1,0 +1,170 @@
+"""From checked rows and functions to a solved objective, with a reason if that fails."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrob import scores
+from jaxrob.families import Distribution
+from jaxrob.inference import kernel
+from jaxrob.inference.checks import ConvergenceWarning, FitError, require_choice
+from jaxrob.inference.efficiency import choose_gamma
+from jaxrob.inference.failures import explain_failure
+from jaxrob.inference.information import KINDS
+from jaxrob.inference.kernel import Solved
+from jaxrob.inference.objective import Clusters, Functions, Objective
+from jaxrob.inference.parameters import Space
+from jaxrob.inference.robustness import each
+from jaxrob.inference.scored import Modelled, Scored
+from jaxrob.inference.source import Source
+from jaxrob.numerics.padding import bucket, pad
+from jaxrob.scores.rules import Rule, TsallisToChoose
+from jaxrob.tables.units import Units
+
+
+def examples_of(space: Space, units: Units) -> tuple[Any, Any]:
+    """The shapes of θ and of one row."""
+    row = jax.tree.map(
+        lambda column: jax.ShapeDtypeStruct(column.shape[1:], column.dtype), units.data
+    )
+    return jax.ShapeDtypeStruct((len(space.lows),), float), row
+
+
+def build_objective(
+    space: Space,
+    units: Units,
+    functions: Functions,
+    information: Any,
+    response: str | None = None,
+    samples: NDArray | None = None,
+    pairs: NDArray | None = None,
+) -> Objective:
+    """Pad the rows, and settle how K and J are found. With ``pairs``, the weights are theirs."""
+    size, rows = bucket(len(units.weights)), bucket(len(units.table))
+    clusters, independent = None, np.count_nonzero(units.weights)
+    if units.clusters is not None:
+        codes = units.clusters.codes if pairs is None else units.clusters.codes[pairs[:, 0]]
+        present = np.bincount(codes, units.weights) > 0
+        clusters = Clusters(pad(codes, size), pad(1.0 * present, bucket(len(present))))
+        independent = np.count_nonzero(present)
+    is_clustered = clusters is not None and pairs is None
+    objective = Objective(
+        space,
+        jax.tree.map(lambda column: pad(column, rows, column[-1]), units.data),
+        pad(units.weights, size),
+        functions,
+        response,
+        _read_information(information, functions, response, is_clustered),
+        clusters,
+        None if samples is None else pad(samples, size),
+        None if pairs is None else pad(pairs, size, pairs[-1]),
+    )
+    if objective.has_empirical_variability and independent <= len(space.lows):
+        raise ValueError(
+            f"The variability of {len(space.lows)} parameters cannot be estimated from "
+            f"{independent} independent units. Give more units, or a sampler with sample=."
+        )
+    return jax.device_put(objective)
+
+
+def _read_information(
+    information: Any, functions: Functions, response: str | None, is_clustered: bool
+) -> str:
+    if functions.exact is not None and information in (None, "expected"):
+        return "expected"
+    modelled = bool(functions.quadrature or functions.sampler)
+    if information is None:
+        return (
+            "empirical" if is_clustered or not modelled else "weighted" if response else "expected"
+        )
+    if require_choice("information", information, KINDS) != "empirical" and not modelled:
+        raise ValueError(
+            f"information={information!r} needs a model to take expectations under. Give a way to "
+            "sample from it, or use information='empirical'."
+        )
+    return information
+
+
+def solve(objective: Objective, start: NDArray, source: Source, depth: int) -> Solved:
+    """Fit from θ = ``start``. ``depth`` counts the calls between the user's and this one."""
+    eta = objective.space.unconstrain(start)
+    solved = jax.device_get(kernel.fit(objective, eta))
+    if source.modelled is not None:
+        # A fit may have failed for that very reason, and a start of 0 or 1 can hide it.
+        _require_unit_mass(
+            objective, source.modelled, solved.eta if solved.converged else eta + 0.3
+        )
+    if not solved.converged:
+        message = explain_failure(objective, solved, start, source.index)
+        warnings.warn(message, ConvergenceWarning, stacklevel=depth + 2)
+    return solved
+
+
+def solve_model(
+    title: str,
+    model: Callable[[Any, Any], Any],
+    space: Space,
+    start: NDArray,
+    units: Units,
+    response: str,
+    rule: Rule,
+    information: str | None,
+    samples: NDArray | None = None,
+) -> tuple[Objective, Solved, Source]:
+    """Fit ``model(θ, row)`` by a scoring rule."""
+    modelled = Modelled.of(model, response, examples_of(space, units))
+    _require_support(modelled.prototype, units, response)
+    first = scores.brier if isinstance(rule, TsallisToChoose) else rule
+    objective = build_objective(
+        space, units, modelled.functions(first), information, response, samples
+    )
+    if isinstance(rule, TsallisToChoose):
+        rule = choose_gamma(rule, objective, modelled, space.unconstrain(start))
+        objective = replace(objective, functions=modelled.functions(rule))
+    source = Source(f"{title}: {getattr(rule, '__name__', repr(rule))}", units, modelled, rule)
+    return objective, solve(objective, start, source, 2), source
+
+
+def _require_support(distribution: Any, units: Units, response: str) -> None:
+    """A robust rule would take an impossible value for an outlier, and hide the wrong family."""
+    support, y = getattr(distribution, "support", None), units.data[response]
+    if not isinstance(support, tuple):
+        return
+    low, high = (end if isinstance(end, float | int) else np.nan for end in support)
+    is_closed, is_discrete = (
+        getattr(distribution, "includes_ends", True),
+        getattr(distribution, "is_discrete", False),
+    )
+    outside = (y < low) | (y > high) if is_closed else (y <= low) | (y >= high)
+    for where in np.argwhere(outside | (is_discrete and y != np.round(y)))[:1]:
+        kind = "whole numbers" if is_discrete else "values" if is_closed else "values strictly"
+        upper = "its total" if np.isnan(high) else f"{high:g}"
+        raise ValueError(
+            f"The response is {y[tuple(where)]:g} in row {units.table.index[where[0]]}, outside "
+            f"the distribution's support: {kind} between {low:g} and {upper}. Correct that value, "
+            "or use another family."
+        )
+
+
+def _require_unit_mass(objective: Objective, modelled: Modelled, eta: NDArray) -> None:
+    """The package's own families need no check."""
+    is_users = modelled.shapes is None or not type(modelled.prototype).__module__.startswith(
+        "jaxrob."
+    )
+    if not (
+        is_users and isinstance(modelled.prototype, Distribution) and objective.functions.quadrature
+    ):
+        return
+    mass = modelled.function(Scored.mass, scores.log)
+    masses = np.asarray(each(objective, mass, objective.space.constrain(eta)))
+    if np.abs(masses - 1).max() > 1e-4:
+        raise FitError(
+            f"The density integrates to {masses[np.argmax(np.abs(masses - 1))]:.6g}, not 1. Check "
+            "its support, and pass normalised=False if it lacks a constant. One with modes that "
+            "lie far apart needs a subclass of Distribution with its own quadrature()."
+        )

@@ -1,0 +1,210 @@
+"""A model and a rule, as the functions of one row that the kernels need."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
+
+from jaxrob import scores
+from jaxrob.families import Distribution, MultivariateNormal
+from jaxrob.families.custom import FromLogDensity, as_distribution
+from jaxrob.inference.objective import Function, Functions
+from jaxrob.inference.user_functions import as_scalar, conformed, explained
+from jaxrob.numerics.matrices import matmul, outer
+from jaxrob.numerics.tracing import trace
+from jaxrob.scores.rules import BuiltIn, PowerRule, Rule
+
+_MOST_INDICES = 32
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Scored:
+    """Its methods take θ and a row."""
+
+    model: Callable[[Array, Any], Any]
+    rule: Rule
+    response: str = field(metadata={"static": True})
+
+    def distribution(self, theta: Array, row: Any) -> Any:
+        """The row's distribution."""
+        return as_distribution(self.model(theta, row))
+
+    def loss(self, theta: Array, row: Any) -> Array:
+        """The score, less any constant."""
+        return self._score(self.distribution(theta, row), row[self.response])
+
+    def log_density(self, theta: Array, row: Any) -> Array:
+        """log f(y)."""
+        return jnp.sum(self.distribution(theta, row).log_prob(row[self.response]))
+
+    def tail(self, theta: Array, row: Any) -> Array:
+        """The least two-sided tail probability among the row's responses."""
+        dist = self.distribution(theta, row)
+        tail = getattr(type(dist), "tail_probability", Distribution.tail_probability)
+        return jnp.min(tail(dist, row[self.response]))
+
+    def weight(self, theta: Array, row: Any) -> Array:
+        """A power rule's own weight."""
+        assert isinstance(self.rule, PowerRule)
+        return self.rule.weight(self.distribution(theta, row), row[self.response])
+
+    def mass(self, theta: Array, row: Any) -> Array:
+        """What the quadrature makes of ∫f."""
+        return jnp.sum(self.quadrature(theta, row)[1])
+
+    def quadrature(self, theta: Array, row: Any) -> tuple[Array, Array]:
+        """Responses and their masses."""
+        return self.distribution(theta, row).quadrature()
+
+    def probes(self, theta: Array, row: Any) -> Array:
+        """Responses from typical to extreme."""
+        return self.distribution(theta, row).probes()
+
+    def diverges(self, theta: Array, row: Any) -> Array:
+        """Whether the score's variance is infinite."""
+
+        def squared(y: Array) -> Array:
+            loss = functools.partial(self.loss, row={**row, self.response: y})
+            return (
+                jax.jvp(loss, (theta,), (theta * jnp.sqrt(jnp.arange(len(theta)) + 2.0),))[1] ** 2
+            )
+
+        return self.distribution(theta, row).diverges(squared)
+
+    def moments(self, theta: Array, row: Any) -> tuple[Array, Array, Array]:
+        """D, kD and jD, where the expected K is DᵀkD and J is DᵀjD.
+
+        D is the derivative of the distribution's own few parameters, so the integrals do not grow
+        with θ. Without the location, rows that differ only in it also share them.
+        """
+        slopes = jax.jacfwd(lambda at: ravel_pytree(_floats(self.model(at, row)))[0])(theta)
+        dist = _floats(self.model(theta, row))
+        dist = dist.centred() if isinstance(self.rule, BuiltIn) else dist
+        own, rebuild = ravel_pytree(dist)
+        values, masses = dist.quadrature()
+
+        def derivatives(y: Array) -> tuple[Array, Array]:
+            score = jax.grad(lambda at: self._score(rebuild(at), y))
+            return jax.jacfwd(lambda at: (score(at),) * 2, has_aux=True)(own)
+
+        hessians, gradients = jax.vmap(derivatives)(values)
+        sensitivity = jnp.tensordot(masses, hessians, 1)
+        variability = jnp.tensordot(masses, outer(gradients, gradients), 1)
+        return slopes, matmul(sensitivity, slopes), matmul(variability, slopes)
+
+    def sampler(self, key: Array, theta: Array, row: Any) -> Array:
+        """A response."""
+        dist, outcome = self.distribution(theta, row), row[self.response]
+        own = len(jax.eval_shape(dist.sample, key).shape) if outcome.shape else 0
+        extra = outcome.shape[: len(outcome.shape) - own]
+        return conformed(dist.sample(key, extra) if extra else dist.sample(key), outcome)
+
+    def _score(self, dist: Any, y: Array) -> Array:
+        rule = self.rule.varying if isinstance(self.rule, BuiltIn) else self.rule
+        return as_scalar("The rule", rule(dist, y))
+
+
+def _floats(dist: Distribution) -> Distribution:
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), dist)
+
+
+@dataclass(frozen=True)
+class Modelled:
+    """A model of a response, ready for any rule.
+
+    Where its distribution is a pytree of arrays, the model is traced once, and the package's own
+    code does the rest. Otherwise each function has to be traced whole.
+    """
+
+    model: Callable[[Array, Any], Any]
+    response: str
+    examples: tuple[Any, Any]  # the shapes of θ and a row
+    prototype: Any  # a distribution, for its type and its support
+    shapes: Any  # of the distribution, if it is a pytree
+
+    @classmethod
+    def of(
+        cls, model: Callable[[Array, Any], Any], response: str, examples: tuple[Any, Any]
+    ) -> "Modelled":
+        """Look at what ``model(θ, row)`` returns."""
+        seen = []
+
+        def pytree_or_none(theta: Array, row: Any) -> Any:
+            seen.append(dist := as_distribution(model(theta, row)))
+            if not hasattr(dist, "log_prob"):
+                raise ValueError(
+                    f"The model returns a {type(dist).__name__}. Return a distribution, such as "
+                    "families.Normal(mean, sigma), or use fit_loss for a bare loss."
+                )
+            is_pytree = isinstance(dist, Distribution) and not jax.tree_util.all_leaves([dist])
+            return dist if is_pytree else None
+
+        with explained("The model"):
+            traced, shapes = trace(pytree_or_none, *examples)
+        return cls(model if shapes is None else traced, response, examples, seen[0], shapes)
+
+    def function(self, method: Callable[..., Any], rule: Rule) -> Function:
+        """A method of `Scored`, as a pytree."""
+        return self._bound(method, self._scored(rule))
+
+    def functions(self, rule: Rule) -> Functions:
+        """The loss, and whatever else the distribution can give."""
+        scored, dist = self._scored(rule), self.prototype
+        is_vector = bool(self.examples[1][self.response].shape)
+        # One rule of nodes cannot stand in for several responses in a row.
+        fits_row = not is_vector or isinstance(dist, MultivariateNormal)
+        is_known = fits_row or not isinstance(dist, FromLogDensity)
+        integrates, is_robust = hasattr(dist, "quadrature") and fits_row, rule is not scores.log
+        has_density = is_robust and (is_known or dist.normalised)
+        indices = sum(leaf.size for leaf in jax.tree.leaves(self.shapes))
+        offered = {
+            Scored.loss: True,
+            Scored.quadrature: integrates,
+            Scored.moments: integrates and 0 < indices <= _MOST_INDICES,
+            Scored.log_density: has_density,
+            Scored.tail: has_density and is_known and hasattr(dist, "cdf"),
+            Scored.diverges: integrates and is_robust and self._has_general_quadrature,
+        }
+        found = {m.__name__: self._bound(m, scored) for m, offers in offered.items() if offers}
+        if hasattr(dist, "sample") and is_known:
+            found["sampler"] = self._bound(
+                Scored.sampler, scored, jax.eval_shape(jax.random.key, 0)
+            )
+        with explained("The rule"):
+            evaluate.eval_shape(found["loss"], *self.examples)
+        return Functions(**found)
+
+    @property
+    def _has_general_quadrature(self) -> bool:
+        return type(self.prototype).quadrature is Distribution.quadrature
+
+    def _scored(self, rule: Rule) -> Scored:
+        if not callable(rule) or rule in (scores.tsallis, scores.pseudo_spherical):
+            raise ValueError(
+                f"score is {rule!r}. Give a rule, such as scores.log or scores.tsallis(1.25)."
+            )
+        scored = Scored(self.model, rule, self.response)
+        if self.shapes is None or isinstance(rule, BuiltIn):
+            return scored
+        with explained("The rule"):
+            traced = trace(scored._score, self.shapes, self.examples[1][self.response])[0]
+        return replace(scored, rule=traced)
+
+    def _bound(self, method: Callable[..., Any], scored: Scored, *first: Any) -> Function:
+        if self.shapes is not None:
+            return Partial(method, scored)
+        with explained("The rule"):
+            return trace(functools.partial(method, scored), *first, *self.examples)[0]
+
+
+@jax.jit
+def evaluate(function: Function, *arguments: Any) -> Any:
+    """Call a function that is a pytree, compiled."""
+    return function(*arguments)

@@ -1,0 +1,44 @@
+"""Where a fit came from: what the front keeps beside the kernels' arrays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxrob import scores
+from jaxrob.inference.scored import Modelled
+from jaxrob.scores.rules import Rule
+from jaxrob.tables.units import Units, read_like
+
+
+@dataclass(frozen=True)
+class Source:
+    """The user's rows, and the model and rule if there are any."""
+
+    title: str
+    units: Units
+    modelled: Modelled | None = None
+    rule: Rule = scores.log
+    reader: Callable[[Any], Units] | None = None  # of new data, where they need a formula
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the fitted rows."""
+        return self.units.table.index
+
+    def require_model(self, what: str) -> Modelled:
+        """The model, which a bare loss lacks."""
+        if self.modelled is None:
+            raise ValueError(f"{what} needs a model, and this fit has a bare loss. Use jaxrob.fit.")
+        return self.modelled
+
+    def read(self, data: Any) -> tuple[Any, pd.Index]:
+        """Other rows in the form of the fitted ones, and their labels."""
+        units = self.reader(data) if self.reader else read_like(data, self.units)
+        for new, old in zip(*map(jax.tree.leaves, (units.data, self.units.data)), strict=True):
+            if np.shape(new)[1:] != old.shape[1:]:
+                raise ValueError(f"A new row has shape {new.shape[1:]}, not {old.shape[1:]}.")
+        return units.data, units.table.index

@@ -1,0 +1,160 @@
+"""Robust regression from a formula."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxrob import families, scores
+from jaxrob.inference.assembly import solve_model
+from jaxrob.inference.checks import require_choice, require_probability
+from jaxrob.inference.parameters import positive, read_init
+from jaxrob.inference.result import Fit
+from jaxrob.models.design import Design
+from jaxrob.numerics.precision import require_float64
+from jaxrob.scores.rules import Rule
+from jaxrob.tables.columns import row_labels, spread_over
+
+USUAL_EFFICIENCY = 0.9
+# A normal mean has efficiency (1 + α²/(1 + 2α))^(−3/2), which spares a pilot fit.
+_EXCESS = USUAL_EFFICIENCY ** (-2 / 3) - 1
+NORMAL_RULE = scores.tsallis(1 + _EXCESS + np.sqrt(_EXCESS * (1 + _EXCESS)))
+
+
+class _Family(NamedTuple):
+    distribution: Callable[..., Any]  # of the linear predictor, and any further parameter
+    mean: Callable[[Any], Any]
+    linearised: Callable[[NDArray], NDArray]  # a response on the predictor's scale, for the start
+    further: tuple[str, ...] = ()
+
+
+_FAMILIES = {
+    "normal": _Family(families.Normal, np.positive, np.positive, ("sigma",)),
+    "logistic": _Family(
+        lambda linear: families.Bernoulli(logit=linear),
+        lambda linear: np.exp(-np.logaddexp(0, -linear)),
+        lambda y: 4 * y - 2,
+    ),
+    "poisson": _Family(
+        lambda linear: families.Poisson(jnp.exp(linear)), np.exp, lambda y: np.log(np.abs(y) + 0.5)
+    ),
+    "gamma": _Family(
+        lambda linear, shape: families.Gamma(shape, shape * jnp.exp(-linear)),
+        np.exp,
+        lambda y: np.log(np.abs(y) + 1e-300),
+        ("shape",),
+    ),
+}
+
+
+class RegressionFit(Fit):
+    """A fit that can predict."""
+
+    _design: Design
+    _family: _Family
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The fitted means."""
+        return self.predict()
+
+    @property
+    def resid(self) -> pd.Series:
+        """The response less the fitted means."""
+        return self._units.data["y"] - self.predict()
+
+    def predict(self, data: Any = None) -> pd.Series:
+        """The mean response for each row of ``data``. A row that misses a value gets NaN."""
+        x, offset, label = self._rows(data)
+        return label(self._family.mean(offset + x @ self._solved.theta[: x.shape[1]]))
+
+    def predict_interval(self, data: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
+        """`predict`, with a Wald interval for the mean from the scale of the linear predictor."""
+        x, offset, label = self._rows(data)
+        own, wald = slice(x.shape[1]), self.confidence(self._labels[0], pivot="wald")
+        errors = np.sqrt(np.sum(x @ self._solved.covariance[own, own] * x, axis=1))
+        size = (
+            wald.quantile(1 - require_probability("alpha", alpha) / 2) - wald.median
+        ) / self.bse.iloc[0]
+        linear, sides = (
+            offset + x @ self._solved.theta[own],
+            {"estimate": 0, "lower": -1, "upper": 1},
+        )
+        columns = {
+            name: label(self._family.mean(linear + side * size * errors))
+            for name, side in sides.items()
+        }
+        return pd.DataFrame(
+            {name: column.array for name, column in columns.items()}, columns["lower"].index
+        )
+
+    def _rows(self, data: Any) -> tuple[NDArray, NDArray, Callable[[NDArray], pd.Series]]:
+        self._estimate()
+        units = self._units if data is None else self._design.new_rows(data, response=False)
+        kept = np.ones(self.nobs, bool) if data is None else units.table.kept
+        index = units.table.index if data is None else row_labels(data, len(kept))
+        return (
+            units.data["x"],
+            units.data["offset"],
+            lambda values: spread_over(values, kept, index),
+        )
+
+
+def regression(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "normal",
+    score: Rule | None = None,
+    weights: Any = None,
+    cluster: Any = None,
+    information: str | None = None,
+) -> RegressionFit:
+    """Regression by a scoring rule; by default Tsallis's, at 90% efficiency for the coefficients.
+
+    ``family`` is "normal" (which adds the parameter "sigma"), "logistic", "poisson" or "gamma"
+    (which adds "shape"). The last two have a log link. A formula is code, so it must not come from
+    untrusted hands. The other arguments are those of `jaxrob.fit`.
+
+    >>> from jaxrob import datasets
+    >>> regression("log.light ~ log.Te", datasets.stars_cyg()).params.round(1).to_dict()
+    {'Intercept': -7.0, 'log.Te': 2.7, 'sigma': 0.4}
+    """
+    require_float64()
+    chosen = _FAMILIES[require_choice("family", family, _FAMILIES)]
+    design = Design.read(formula, data, weights, cluster, chosen.further)
+    names, rows = design.matrix.names, design.units.data
+    if np.ptp(rows["y"]) == 0 and not rows["offset"].any():
+        raise ValueError(
+            f"The response {design.parts.response!r} is constant, so there is nothing to fit."
+        )
+    linearised = chosen.linearised(rows["y"])
+    beta = design.least_squares(linearised)
+    spread = np.std(linearised - rows["offset"] - rows["x"] @ beta) or 1.0
+    starts = {"sigma": spread, "shape": 1 + min(spread**-2, 1e6)}
+    space, start = read_init(
+        dict(zip(names, beta, strict=True)) | {n: positive(starts[n]) for n in chosen.further}
+    )
+
+    def model(theta: Array, row: dict[str, Array]) -> Any:
+        linear = row["offset"] + row["x"] @ theta[: len(names)]
+        return chosen.distribution(linear, *theta[len(names) :])
+
+    if score is None:
+        score = (
+            NORMAL_RULE
+            if family == "normal"
+            else scores.tsallis(efficiency=USUAL_EFFICIENCY, target=names)
+        )
+    title = f"{family.title()} regression of {design.parts.response}"
+    objective, solved, source = solve_model(
+        title, model, space, start, design.units, "y", score, information
+    )
+    fit = RegressionFit(objective, solved, replace(source, reader=design.new_rows))
+    fit._design, fit._family = design, chosen
+    return fit

@@ -1,0 +1,115 @@
+"""Two independent samples: the difference of their means, and the area under the ROC curve."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from jax.scipy.special import ndtri
+from numpy.typing import NDArray
+
+from jaxrob import families, scores
+from jaxrob.inference.assembly import solve_model
+from jaxrob.inference.checks import require_choice
+from jaxrob.inference.parameters import between, positive, read_init
+from jaxrob.inference.result import Fit
+from jaxrob.models.regressions import NORMAL_RULE, USUAL_EFFICIENCY
+from jaxrob.numerics.precision import require_float64
+from jaxrob.scores.rules import Rule
+from jaxrob.tables.columns import Table, read_table
+from jaxrob.tables.units import Units
+
+
+def two_sample(x: Any, y: Any, *, score: Rule | None = None, information: str | None = None) -> Fit:
+    """Two normal samples with unequal variances. "difference" is the mean of x less that of y.
+
+    The default rule is Tsallis's, at 90% efficiency for the difference. The fit's response is
+    ``x`` followed by ``y``; new rows have the response "y", and "second" is 1 for those of ``y``.
+
+    >>> fit = two_sample([5.1, 4.9, 5.6, 5.3, 4.7, 50.0], [4.1, 4.4, 3.6, 4.0, 3.9, 4.5])
+    >>> print(round(fit.params["difference"], 1))
+    1.0
+    """
+    units, (first, second) = _read({"x": x, "y": y}, fewest=3)
+
+    def model(theta: Array, row: Any) -> families.Normal:
+        difference, mean, *sigmas = theta
+        return families.Normal(mean + (1 - row["second"]) * difference, _either(row, *sigmas))
+
+    init = {
+        "difference": first.mean() - second.mean(),
+        "mean_y": second.mean(),
+        "sigma_x": positive(first.std()),
+        "sigma_y": positive(second.std()),
+    }
+    return _fit("Two normal samples", model, init, units, score or NORMAL_RULE, information)
+
+
+def auc(
+    controls: Any,
+    cases: Any,
+    *,
+    family: str = "normal",
+    score: Rule | None = None,
+    information: str | None = None,
+) -> Fit:
+    """The parameter "auc" is P(control < case), for "normal" or "exponential" samples.
+
+    The default rule is Tsallis's, at 90% efficiency for the AUC. The fit's response is the controls
+    followed by the cases; new rows have the response "y", and "second" is 1 for a case.
+    """
+    is_normal = require_choice("family", family, ("normal", "exponential")) == "normal"
+    units, (first, second) = _read({"controls": controls, "cases": cases}, fewest=2 + is_normal)
+
+    def normal(theta: Array, row: Any) -> families.Normal:
+        area, mean, *sigmas = theta
+        shift = ndtri(area) * jnp.hypot(*sigmas)
+        return families.Normal(mean + row["second"] * shift, _either(row, *sigmas))
+
+    def exponential(theta: Array, row: Any) -> families.Exponential:
+        area, rate = theta
+        return families.Exponential(_either(row, rate * area / (1 - area), rate))
+
+    init = {"auc": between(0, 1, 0.5), "rate_cases": positive(1 / np.abs(second).mean())}
+    if is_normal:
+        spreads = {"sigma_controls": positive(first.std()), "sigma_cases": positive(second.std())}
+        init = {"auc": init["auc"], "mean_controls": first.mean(), **spreads}
+    score = score or scores.tsallis(efficiency=USUAL_EFFICIENCY, target="auc")
+    model = normal if is_normal else exponential
+    return _fit(f"AUC of two {family} samples", model, init, units, score, information)
+
+
+def _either(row: Any, first: Array, second: Array) -> Array:
+    return jnp.where(row["second"] > 0, second, first)
+
+
+def _read(samples: dict[str, Any], fewest: int) -> tuple[Units, list[NDArray]]:
+    require_float64()
+    tables = {name: read_table({name: values}, [name]) for name, values in samples.items()}
+    values = [table.numbers(name) for name, table in tables.items()]
+    for name, sample in zip(samples, values, strict=True):
+        if sample.ndim != 1 or len(sample) < fewest or np.ptp(sample) == 0:
+            raise ValueError(
+                f"{name} must be a list of at least {fewest} numbers, not all the same."
+            )
+    kept = np.concatenate([table.kept for table in tables.values()])
+    labels = [(name, label) for name, table in tables.items() for label in table.index]
+    rows = {"y": np.concatenate(values), "second": np.repeat([0.0, 1.0], list(map(len, values)))}
+    table = Table(dict(rows), pd.MultiIndex.from_tuples(labels), kept, frozenset())
+    return Units(rows, np.ones(len(labels)), table), values
+
+
+def _fit(
+    title: str,
+    model: Callable[..., Any],
+    init: dict[str, Any],
+    units: Units,
+    score: Rule,
+    information: str | None,
+) -> Fit:
+    samples = units.data["second"][:, None] == [0, 1]
+    return Fit(
+        *solve_model(title, model, *read_init(init), units, "y", score, information, samples)
+    )

@@ -1,0 +1,39 @@
+"""Cheap derivatives of costly functions of a few numbers."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+
+def through_scalars(function: Callable[..., Array], *arguments: Any) -> Array:
+    """``function(*arguments)``, differentiated in its own inputs before the chain rule applies.
+
+    A Hessian in p parameters otherwise repeats every node of a quadrature p times. That is done
+    only where the arguments are pytrees of single numbers.
+    """
+    leaves, tree = jax.tree.flatten(arguments)
+    if not all(isinstance(leaf, Array | float | int) and jnp.ndim(leaf) == 0 for leaf in leaves):
+        return function(*arguments)
+    return _narrow(
+        lambda *flat: function(*jax.tree.unflatten(tree, flat)), *map(jnp.asarray, leaves)
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _narrow(function: Callable[..., Array], *numbers: Array) -> Array:
+    return function(*numbers)
+
+
+def _narrow_jvp(function: Callable[..., Array], numbers: Any, changes: Any) -> tuple[Array, Array]:
+    moving = [i for i, change in enumerate(changes) if not isinstance(change, SymbolicZero)]
+    slopes = _narrow(lambda *at: jnp.stack(jax.jacfwd(function, moving)(*at)), *numbers)
+    change = sum(slope * changes[i] for slope, i in zip(slopes, moving, strict=True))
+    return _narrow(function, *numbers), jnp.asarray(change)
+
+
+_narrow.defjvp(_narrow_jvp, symbolic_zeros=True)

@@ -1,0 +1,90 @@
+"""Tells the author of a rule whether it can be trusted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxrob.families import Normal
+from jaxrob.families.custom import as_distribution
+from jaxrob.report.summary import Summarised, Summary
+from jaxrob.scores.rules import Rule, log
+
+
+@dataclass(frozen=True, repr=False)
+class RuleCheck(Summarised):
+    """How a rule behaves under one distribution."""
+
+    unbiased: bool  # its score has mean zero
+    proper: bool  # and its risk has a strict local minimum there
+    bounded: bool  # its influence is, for every parameter
+    table: pd.DataFrame
+
+    def summary(self) -> Summary:
+        """The verdicts, and the figures for each parameter."""
+        verdicts = {"Unbiased": self.unbiased, "Proper": self.proper, "Bounded": self.bounded}
+        facts = {name: "yes" if holds else "NO" for name, holds in verdicts.items()}
+        note = (
+            "The bias is the score's mean over its standard deviation. The largest influence is in "
+            "standard deviations of the influence."
+        )
+        return Summary("Check of a scoring rule", facts, {"Parameters": self.table}, [note])
+
+
+def check(rule: Rule, family: Callable[..., Any] | None = None, **parameters: float) -> RuleCheck:
+    """Examine ``rule`` at ``family(**parameters)``, by default a normal distribution.
+
+    >>> from jaxrob import families, scores
+    >>> check(scores.tsallis(1.25), families.Gamma, shape=0.9, rate=1.0).bounded
+    False
+    """
+    if family is None:
+        family, parameters = Normal, {"loc": 0.5, "scale": 1.5} | parameters
+    if not parameters or not callable(family):
+        raise ValueError("Give a family and its parameters, like check(rule, Poisson, rate=3.0).")
+
+    def distribution(theta: Array) -> Any:
+        return as_distribution(family(**dict(zip(parameters, theta, strict=True))))
+
+    def scores(rule: Rule, theta: Array, values: Array) -> Array:
+        return jax.vmap(lambda y: jax.grad(lambda at: rule(distribution(at), y))(theta))(values)
+
+    @jax.jit
+    def evidence(theta: Array) -> tuple[Array, ...]:
+        values, masses = distribution(theta).quadrature()
+        sensitivity = jax.jacfwd(lambda at: masses @ scores(rule, at, values))(theta)
+        far = scores(rule, theta, distribution(theta).probes())
+        return masses, scores(rule, theta, values), scores(log, theta, values), sensitivity, far
+
+    theta = jnp.array(list(parameters.values()), float)
+    masses, own, likelihood, sensitivity, far = jax.device_get(evidence(theta))
+    if not np.isfinite(own).all():
+        raise ValueError("The rule's gradient is not finite under this distribution.")
+    variability, naive = masses * own.T @ own, np.linalg.pinv(sensitivity)
+    variances = np.diag(naive @ variability @ naive) + 1e-300
+    bias = masses @ own / np.sqrt(np.diag(variability) + 1e-300)
+    table = pd.DataFrame(
+        {
+            "bias": bias.round(6) + 0.0,
+            "efficiency": np.diag(np.linalg.inv(masses * likelihood.T @ likelihood)) / variances,
+            "largest influence": supremum(far @ naive / np.sqrt(variances)),
+        },
+        list(parameters),
+    )
+    unbiased = bool(np.abs(bias).max() < 1e-4)
+    proper = unbiased and bool(np.linalg.eigvalsh(sensitivity)[0] > 0)
+    return RuleCheck(unbiased, proper, bool(np.isfinite(table.iloc[:, -1]).all()), table)
+
+
+def supremum(values: NDArray) -> NDArray:
+    """The largest size along a distribution's probes; infinite if it is still growing at an end."""
+    sizes = np.abs(np.nan_to_num(values, nan=np.inf, posinf=np.inf, neginf=np.inf))
+    margin = len(sizes) // 12
+    largest, inner = sizes.max(axis=0), sizes[margin:-margin].max(axis=0)
+    return np.where(largest > 1.2 * inner, np.inf, largest)

@@ -1,31 +1,108 @@
-"""Timers for jaxrob and for its peers in R."""
+"""Runs jobs beside their peers, and prints a table.
 
+Each job has a process of its own, so that its first call compiles and its peak memory is its own.
+Give words on the command line to run only the jobs whose names have one.
+"""
+
+import multiprocessing
+import resource
+import statistics
 import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-PEER = """
+import numpy as np
+
+IN_R = """
 arguments <- commandArgs(TRUE)
-suppressMessages(library(arguments[4], character.only = TRUE))
-fit <- get(arguments[5])
+suppressMessages(library(arguments[3], character.only = TRUE))
 data <- read.csv(arguments[2], stringsAsFactors = TRUE)
-warm <- fit(Yield ~ (1 | Batch), Dyestuff)
-run <- function() system.time(fit(as.formula(arguments[1]), data))[["elapsed"]]
-cat(median(replicate(as.integer(arguments[3]), run())))
+invisible(eval(str2lang(arguments[4])))
+run <- function() system.time(eval(str2lang(arguments[1])))[["elapsed"]]
+times <- run()
+while (sum(times) < 3 && length(times) < 15) times <- c(times, run())
+cat(median(times))
 """
 
 
-def seconds(function, *arguments, **options):
+@dataclass(frozen=True)
+class Job:
+    """``prepare(*arguments)`` returns our call, and the peer's call or an `InR`.
+
+    Where both calls return a number, the two must agree.
+    """
+
+    name: str
+    peer: str
+    target: float | None  # the ratio to reach
+    prepare: Callable
+    arguments: tuple = ()
+    peer_share: float = 1.0  # of the work, which a slow peer does
+
+
+@dataclass(frozen=True)
+class InR:
+    """An expression in ``data``, timed inside R after ``setup``."""
+
+    package: str
+    expression: str
+    data: object
+    setup: str = "NULL"
+
+    def seconds(self):
+        with tempfile.TemporaryDirectory() as folder:
+            script, table = Path(folder, "peer.R"), Path(folder, "data.csv")
+            script.write_text(IN_R)
+            self.data.to_csv(table, index=False)
+            command = ["Rscript", script, self.expression, table, self.package, self.setup]
+            return float(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+def once(call):
     start = time.perf_counter()
-    result = function(*arguments, **options)
+    result = call()
     return time.perf_counter() - start, result
 
 
-def r_seconds(package, function, formula, data, repeats):
-    with tempfile.TemporaryDirectory() as folder:
-        script, table = Path(folder, "peer.R"), Path(folder, "data.csv")
-        script.write_text(PEER)
-        data.to_csv(table, index=False)
-        command = ["Rscript", script, formula, table, str(repeats), package, function]
-        return float(subprocess.run(command, capture_output=True, check=True).stdout)
+def typical(call):
+    """The median time of up to 40 calls, over about three seconds; and a result."""
+    runs = [once(call)]
+    while sum(seconds for seconds, _ in runs) < 3 and len(runs) < 40:
+        runs.append(once(call))
+    return statistics.median(seconds for seconds, _ in runs), runs[0][1]
+
+
+def shown(seconds):
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms"
+
+
+def measure(job):
+    ours, theirs = job.prepare(*job.arguments)
+    first, (later, result) = once(ours)[0], typical(ours)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peer, expected = (theirs.seconds(), None) if isinstance(theirs, InR) else typical(theirs)
+    if isinstance(expected, float):
+        np.testing.assert_allclose(result, expected, rtol=1e-4, err_msg=job.name)
+    peer /= job.peer_share
+    ratio = f"{peer / later:,.{int(peer < 10 * later)}f}"
+    return [
+        job.name,
+        shown(first),
+        shown(later),
+        f"{peak:.1f} GB",
+        f"{job.peer}, {shown(peer)}",
+        ratio,
+        f"{job.target or ''}",
+    ]
+
+
+def main(jobs):
+    chosen = [job for job in jobs if not sys.argv[1:] or any(w in job.name for w in sys.argv[1:])]
+    print("| Job | First call | Later | Peak | Peer | Ratio | Target |\n" + "|---" * 7 + "|")
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for cells in pool.imap(measure, chosen):
+            print("|", " | ".join(cell.replace("|", r"\|") for cell in cells), "|", flush=True)

@@ -31,7 +31,7 @@ _PIVOTS = {
     "score": "score pivot",
     "simulated": "adjusted profile root",
 }
-_AT_ONCE = 128
+_AT_ONCE = 256
 
 
 class ProfileWarning(UserWarning):

@@ -133,7 +133,10 @@ class Modelled:
     def of(
         cls, model: Callable[[Array, Any], Any], response: str, examples: tuple[Any, Any]
     ) -> "Modelled":
-        """Look at what ``model(θ, row)`` returns."""
+        """Look at what ``model(θ, row)`` returns. One of the package's own needs no trace."""
+        if isinstance(model, Partial):
+            shapes = evaluate.eval_shape(model, *examples)
+            return cls(model, response, examples, shapes, shapes)
         seen = []
 
         def pytree_or_none(theta: Array, row: Any) -> Any:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
+from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from jaxrob import families, scores
@@ -135,15 +136,13 @@ def regression(
         )
     linearised = chosen.linearised(rows["y"])
     beta = design.least_squares(linearised)
-    spread = np.std(linearised - rows["offset"] - rows["x"] @ beta) or 1.0
+    spread = max(
+        np.std(linearised - rows["offset"] - rows["x"] @ beta), 1e-3 * np.std(linearised), 1e-100
+    )
     starts = {"sigma": spread, "shape": 1 + min(spread**-2, 1e6)}
     space, start = read_init(
         dict(zip(names, beta, strict=True)) | {n: positive(starts[n]) for n in chosen.further}
     )
-
-    def model(theta: Array, row: dict[str, Array]) -> Any:
-        linear = row["offset"] + row["x"] @ theta[: len(names)]
-        return chosen.distribution(linear, *theta[len(names) :])
 
     if score is None:
         score = (
@@ -153,8 +152,20 @@ def regression(
         )
     title = f"{family.title()} regression of {design.parts.response}"
     objective, solved, source = solve_model(
-        title, model, space, start, design.units, "y", score, information
+        title,
+        Partial(_model, Partial(chosen.distribution)),
+        space,
+        start,
+        design.units,
+        "y",
+        score,
+        information,
     )
     fit = RegressionFit(objective, solved, replace(source, reader=design.new_rows))
     fit._design, fit._family = design, chosen
     return fit
+
+
+def _model(distribution: Callable[..., Any], theta: Array, row: dict[str, Array]) -> Any:
+    count = len(row["x"])
+    return distribution(row["offset"] + row["x"] @ theta[:count], *theta[count:])

@@ -95,9 +95,11 @@ def _read(samples: dict[str, Any], fewest: int) -> tuple[Units, list[NDArray]]:
                 f"{name} must be a list of at least {fewest} numbers, not all the same."
             )
     kept = np.concatenate([table.kept for table in tables.values()])
-    labels = [(name, label) for name, table in tables.items() for label in table.index]
+    places = np.concatenate([table.index for table in tables.values()])
+    labels = pd.MultiIndex.from_arrays([np.repeat(list(tables), list(map(len, values))), places])
+    labels = labels.set_levels(labels.levels[1].astype(object), level=1)
     rows = {"y": np.concatenate(values), "second": np.repeat([0.0, 1.0], list(map(len, values)))}
-    table = Table(dict(rows), pd.MultiIndex.from_tuples(labels), kept, frozenset())
+    table = Table(dict(rows), labels, kept, frozenset())
     return Units(rows, np.ones(len(labels)), table), values
 
 

@@ -69,6 +69,18 @@ def inverse(matrix: Array) -> Array:
     return jnp.linalg.inv(matrix)
 
 
+def solve_positive(matrix: Array, right: Array) -> Array:
+    """The solution for one positive definite matrix, which needs no pivoting."""
+    if len(right) > _LARGEST_UNROLLED:
+        return jnp.linalg.solve(matrix, right)
+    rows = [[*row, value] for row, value in zip(matrix, right, strict=True)]
+    for j in range(len(rows)):
+        pivot = [value / rows[j][j] for value in rows[j]]
+        rows = [[a - row[j] * b for a, b in zip(row, pivot, strict=True)] for row in rows]
+        rows[j] = pivot
+    return jnp.stack([row[-1] for row in rows])
+
+
 def block_diagonal(blocks: Sequence[Any]) -> Any:
     """Square blocks along the diagonal of the last two axes."""
     xp = blocks[0].__array_namespace__()

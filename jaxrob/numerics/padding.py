@@ -15,6 +15,6 @@ def bucket(size: int) -> int:
 
 def pad(array: NDArray, size: int, fill: ArrayLike = 0) -> NDArray:
     """``array`` with its first axis filled up to ``size``."""
-    padded = np.full((size, *array.shape[1:]), fill, dtype=array.dtype)
-    padded[: len(array)] = array
+    padded = np.empty((size, *array.shape[1:]), dtype=array.dtype)
+    padded[: len(array)], padded[len(array) :] = array, fill
     return padded

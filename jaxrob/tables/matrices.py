@@ -22,7 +22,7 @@ class ModelMatrix:
 
     values: NDArray
     names: list[str]
-    spec: Any  # formulaic's ModelSpec, or None for an intercept alone
+    spec: Any  # formulaic's ModelSpec, or None for an intercept and plain numeric columns
 
     @property
     def levels(self) -> dict[str, list[Any]]:
@@ -37,7 +37,7 @@ class ModelMatrix:
     def with_sum_coding(self, table: Table) -> tuple[NDArray, dict[str, slice]]:
         """The matrix with every factor coded to sum to zero, and the columns of each term."""
         if self.spec is None:
-            return self.values, {}
+            return self.values, {name: slice(j, j + 1) for j, name in enumerate(self.names) if j}
 
         def recode(factor: Any) -> str:
             name = _unwrapped(factor.expr)
@@ -54,7 +54,7 @@ class ModelMatrix:
     def rebuild(self, table: Table) -> NDArray:
         """The same columns for other rows."""
         if self.spec is None:
-            return np.ones((len(table), 1))
+            return _plain_matrix(self.names[1:], table).values
         frame = pd.DataFrame(table.columns, index=pd.RangeIndex(len(table)))
         for name, known in self.levels.items():
             _refuse_new_levels(name, known, frame)
@@ -65,6 +65,9 @@ class ModelMatrix:
 
 def required_columns(terms: str, available: Collection[str]) -> list[str]:
     """The columns that ``terms`` reads. formulaic's own list misses those inside ``scale(x)``."""
+    name = terms.strip("`")
+    if (plain := [name] if name in available else _plain_columns(terms, available)) is not None:
+        return plain
     from formulaic.transforms import TRANSFORMS
 
     names = []
@@ -81,8 +84,13 @@ def required_columns(terms: str, available: Collection[str]) -> list[str]:
 
 def model_matrix(terms: str, table: Table) -> ModelMatrix:
     """The matrix for the right side of a formula."""
-    if terms == "1":
-        return ModelMatrix(np.ones((len(table), 1)), [INTERCEPT], None)
+    numeric = [
+        name
+        for name, column in table.columns.items()
+        if isinstance(column, np.ndarray) and column.ndim == 1
+    ]
+    if (plain := _plain_columns(terms, numeric)) is not None:
+        return _plain_matrix(plain, table)
     for factor in _factors(terms):
         if factor.expr in table.columns:
             table.check_covariate(factor.expr)
@@ -131,9 +139,12 @@ def triangle_of(values: NDArray, names: list[str], what: str) -> NDArray:
         raise ValueError(
             f"{what} have {len(names)} columns but {len(values)} rows. Use fewer terms."
         )
-    # Blocks that stay in the cache are several times quicker.
-    blocks = [np.linalg.qr(values[i : i + 4096], mode="r") for i in range(0, len(values), 4096)]
-    triangle = np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
+    # The cross products are much quicker, and as good where the columns are far from collinear.
+    products = values.T @ values
+    units = np.sqrt(np.outer(*[np.diag(products)] * 2)) + 1e-300
+    if np.isfinite(units).all() and np.linalg.eigvalsh(products / units)[0] > 1e-3:
+        return np.linalg.cholesky(products).T
+    triangle = np.asarray(np.linalg.qr(values, mode="r"))
     lengths = np.linalg.norm(triangle, axis=0)
     for j in np.flatnonzero(np.abs(np.diag(triangle)) <= 1e-10 * lengths):
         shares = np.abs(np.linalg.solve(triangle[:j, :j], triangle[:j, j])) * lengths[:j]
@@ -141,6 +152,18 @@ def triangle_of(values: NDArray, names: list[str], what: str) -> NDArray:
         cause = f"is a linear combination of {', '.join(others)}" if others else "is always zero"
         raise ValueError(f"{what} are collinear: {names[j]!r} {cause}. Drop it from the formula.")
     return triangle
+
+
+def _plain_columns(terms: str, available: Collection[str]) -> list[str] | None:
+    """The columns of a bare sum of them. formulaic takes longer to load than such a fit to run."""
+    names = [name for name in dict.fromkeys(map(str.strip, terms.split("+"))) if name != "1"]
+    is_plain = all(name in available and re.fullmatch(r"[^\W\d][\w.]*", name) for name in names)
+    return names if is_plain else None
+
+
+def _plain_matrix(names: list[str], table: Table) -> ModelMatrix:
+    columns = np.stack([np.ones(len(table)), *map(table.numbers, names)])
+    return ModelMatrix(columns.T, [INTERCEPT, *names], None)
 
 
 @functools.lru_cache(maxsize=256)

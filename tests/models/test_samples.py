@@ -50,7 +50,9 @@ def test_the_normal_auc_resists_outliers():
     controls[:30] += 20
     fit = models.auc(controls, [*cases, np.nan])
     assert fit.params["auc"] == pytest.approx(stats.norm.cdf(5**-0.5), abs=0.03)
-    assert fit.efficiency("auc") == pytest.approx(0.9) and "1 dropped" in repr(fit)
+    assert "1 dropped" in repr(fit)
+    # γ is chosen at a pilot estimate, and this efficiency depends a little on the parameters.
+    assert fit.efficiency("auc") == pytest.approx(0.9, abs=1e-3)
     assert fit.observation_weights["controls"][:30].max() < 1e-6
 
 

@@ -14,6 +14,17 @@ from jaxrob import datasets, families, scores
 DATA = Path(__file__).parent / "data"
 SLEEP = "Reaction ~ Days + (Days | Subject)"
 LINE_INIT = {"a": 0.0, "b": 0.0, "sigma": jaxrob.positive(1.0)}
+PUBLISHED_NAMES = {
+    "pww": "wald",
+    "pws": "score",
+    "pw1": "first_moment",
+    "pw2": "satterthwaite",
+    "pwcb": "chandler_bate",
+    "pwinv": "invariant",
+    "pwe": "empirical",
+    "pwe1": "empirical_first_moment",
+    "pweinv": "empirical_invariant",
+}
 
 
 def reference(name):

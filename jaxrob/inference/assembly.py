@@ -6,24 +6,30 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from jaxrob import scores
 from jaxrob.families import Distribution
 from jaxrob.inference import kernel
-from jaxrob.inference.checks import ConvergenceWarning, FitError, require_choice
+from jaxrob.inference.checks import ConvergenceWarning, FitError
 from jaxrob.inference.efficiency import choose_gamma
 from jaxrob.inference.failures import explain_failure
-from jaxrob.inference.information import KINDS
+from jaxrob.inference.information import has_model, read_kind
 from jaxrob.inference.kernel import Solved
-from jaxrob.inference.objective import Clusters, Functions, Objective
+from jaxrob.inference.objective import Clusters, Function, Functions, Objective
 from jaxrob.inference.parameters import Space
 from jaxrob.inference.robustness import each
 from jaxrob.inference.scored import Modelled, Scored
 from jaxrob.inference.source import Source
+from jaxrob.inference.user_functions import Exact, explained
 from jaxrob.numerics.padding import bucket, pad
+from jaxrob.numerics.tracing import trace
 from jaxrob.scores.rules import Rule, TsallisToChoose
+from jaxrob.tables.pairs import Pairs
 from jaxrob.tables.units import Units
 
 
@@ -39,55 +45,68 @@ def build_objective(
     space: Space,
     units: Units,
     functions: Functions,
-    information: Any,
+    information: str | Exact | None,
     response: str | None = None,
     samples: NDArray | None = None,
-    pairs: NDArray | None = None,
+    pairs: Pairs | None = None,
 ) -> Objective:
-    """Pad the rows, and settle how K and J are found. With ``pairs``, the weights are theirs."""
-    size, rows = bucket(len(units.weights)), bucket(len(units.table))
-    clusters, independent = None, np.count_nonzero(units.weights)
-    if units.clusters is not None:
-        codes = units.clusters.codes if pairs is None else units.clusters.codes[pairs[:, 0]]
-        present = np.bincount(codes, units.weights) > 0
-        clusters = Clusters(pad(codes, size), pad(1.0 * present, bucket(len(present))))
-        independent = np.count_nonzero(present)
-    is_clustered = clusters is not None and pairs is None
+    """Pad the rows, and settle how K and J are found."""
+    weights, codes = units.weights, units.codes
+    if pairs is not None:
+        first = pairs.rows[:, 0]
+        weights, codes = weights[first] * pairs.weights, codes[first]
+    size, rows, clusters, counts = bucket(len(weights)), bucket(len(units.table)), None, weights
+    if units.clusters is not None or pairs is not None:
+        counts = 1.0 * (np.bincount(codes, weights) > 0)
+        if pairs is not None:
+            counts[codes] *= units.weights[first]
+        clusters = Clusters(pad(codes, size), pad(counts, bucket(len(counts))))
+    if callable(information):
+        exact = Partial(_in_proportion, _trace_exact(information, space), weights.sum())
+        functions, information = functions._replace(exact=exact), "expected"
+    if information is None:
+        is_modelled = has_model(functions) and (clusters is None or pairs is not None)
+        is_weighted = response is not None and pairs is None
+        information = "weighted" if is_weighted else "expected"
+        information = information if is_modelled else "empirical"
     objective = Objective(
         space,
         jax.tree.map(lambda column: pad(column, rows, column[-1]), units.data),
-        pad(units.weights, size),
+        pad(weights, size),
         functions,
         response,
-        _read_information(information, functions, response, is_clustered),
+        read_kind(information, functions),
         clusters,
         None if samples is None else pad(samples, size),
-        None if pairs is None else pad(pairs, size, pairs[-1]),
+        None if pairs is None else pad(pairs.rows, size, pairs.rows[-1]),
     )
+    independent = np.count_nonzero(counts)
     if objective.has_empirical_variability and independent <= len(space.lows):
         raise ValueError(
-            f"The variability of {len(space.lows)} parameters cannot be estimated from "
-            f"{independent} independent units. Give more units, or a sampler with sample=."
+            f"The variability J of {len(space.lows)} parameters cannot be estimated from "
+            f"{independent} independent units. Give more units or clusters; a single series or "
+            "field needs a sampler, with sample=."
         )
     return jax.device_put(objective)
 
 
-def _read_information(
-    information: Any, functions: Functions, response: str | None, is_clustered: bool
-) -> str:
-    if functions.exact is not None and information in (None, "expected"):
-        return "expected"
-    modelled = bool(functions.quadrature or functions.sampler)
-    if information is None:
-        return (
-            "empirical" if is_clustered or not modelled else "weighted" if response else "expected"
-        )
-    if require_choice("information", information, KINDS) != "empirical" and not modelled:
-        raise ValueError(
-            f"information={information!r} needs a model to take expectations under. Give a way to "
-            "sample from it, or use information='empirical'."
-        )
-    return information
+def _trace_exact(exact: Exact, space: Space) -> Function:
+    size = len(space.lows)
+
+    def matrices(theta: Array) -> list[Array]:
+        found = exact(space.named(theta))
+        found = [jnp.asarray(m, float) for m in found] if isinstance(found, tuple | list) else []
+        if len(found) not in (2, 3) or any(matrix.size != size**2 for matrix in found):
+            raise ValueError(f"information must return K and J, each of shape ({size}, {size}).")
+        return [matrix.reshape(size, size) for matrix in found]
+
+    with explained("information"):
+        return trace(matrices, jax.ShapeDtypeStruct((size,), float))[0]
+
+
+def _in_proportion(exact: Function, total: Array, theta: Array, objective: Objective) -> Any:
+    """The user's matrices are for the weights that were fitted."""
+    return [matrix * jnp.sum(objective.weights) / total for matrix in exact(theta)]
 
 
 def solve(objective: Objective, start: NDArray, source: Source, depth: int) -> Solved:
@@ -113,7 +132,7 @@ def solve_model(
     units: Units,
     response: str,
     rule: Rule,
-    information: str | None,
+    information: str | Exact | None,
     samples: NDArray | None = None,
 ) -> tuple[Objective, Solved, Source]:
     """Fit ``model(θ, row)`` by a scoring rule."""
@@ -125,7 +144,8 @@ def solve_model(
     )
     if isinstance(rule, TsallisToChoose):
         rule = choose_gamma(rule, objective, modelled, space.unconstrain(start))
-        objective = replace(objective, functions=modelled.functions(rule))
+        functions = modelled.functions(rule)._replace(exact=objective.functions.exact)
+        objective = replace(objective, functions=functions)
     source = Source(f"{title}: {getattr(rule, '__name__', repr(rule))}", units, modelled, rule)
     return objective, solve(objective, start, source, 2), source
 

@@ -15,7 +15,6 @@ from jaxrob.inference.calibration import ANCHORS, Calibration, Simulated, Studen
 from jaxrob.inference.checks import require_choice, require_probability
 from jaxrob.inference.pivots import Pivot, Target
 from jaxrob.inference.profile import CERTAIN, Ending, Walk
-from jaxrob.inference.resampling import can_draw
 from jaxrob.numerics.padding import pad
 from jaxrob.report import plots
 from jaxrob.simulation.runner import require_count
@@ -23,7 +22,7 @@ from jaxrob.simulation.runner import require_count
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from jaxrob.inference.result import Fit
+    from jaxrob.inference.fitted import Fitted
 
 _PIVOTS = {
     "root": "adjusted profile root",
@@ -43,7 +42,7 @@ class ConfidenceDistribution:
 
     def __init__(
         self,
-        fit: "Fit",
+        fit: "Fitted",
         target: Target,
         pivot: str,
         scale: Any,
@@ -68,7 +67,9 @@ class ConfidenceDistribution:
     @property
     def method(self) -> str:
         """The pivot and its reference, in words."""
-        return _PIVOTS[self._kind] + self._calibration.name
+        is_empirical = self._objective.functions.equations is not None and self._kind == "root"
+        name = "empirical likelihood root" if is_empirical else _PIVOTS[self._kind]
+        return name + self._calibration.name
 
     @property
     def median(self) -> float:
@@ -234,7 +235,7 @@ class ConfidenceDistribution:
     def _simulate(self, count: int, seed: int) -> Simulated:
         require_count(count)
         objective = self._objective
-        if not can_draw(objective):
+        if not objective.can_draw:
             raise ValueError("pivot='simulated' needs a model that the data can be drawn from.")
         if count < 100:
             raise ValueError(f"count is {count}. Simulate at least 100 data sets.")

@@ -1,7 +1,7 @@
 """What ``fit.estimator`` returns: a pytree whose every part is a pure function of the data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -9,12 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrob.inference import pivots
-from jaxrob.inference.checks import require_choice, require_probability
-from jaxrob.inference.hypotheses import STATISTICS, TestResult, hypothesis_test
-from jaxrob.inference.kernel import Solved
+from jaxrob.inference import pivots, references
+from jaxrob.inference.checks import require_probability
+from jaxrob.inference.hypotheses import Null
+from jaxrob.inference.information import read_kind
+from jaxrob.inference.kernel import Solved, settle
 from jaxrob.inference.objective import Objective
 from jaxrob.inference.pivots import Pivot, Target
+from jaxrob.inference.references import Method, TestResult
 from jaxrob.numerics.roots import bisect
 
 
@@ -73,15 +75,30 @@ class Estimate:
             *jax.lax.stop_gradient((self.objective, self.solved)), chosen, jnp.sinh(size)
         )
 
-    def test(self, null: Mapping[str, Any], statistic: str = "invariant") -> TestResult:
-        """Test that some parameters have the values in ``null``."""
-        require_choice("statistic", statistic, STATISTICS)
-        return hypothesis_test(
-            self.objective, self.solved, *self.objective.space.select(null), statistic
-        )
+    def test(
+        self, null: Mapping[str, Any], statistic: str | None = None, **options: Any
+    ) -> TestResult:
+        """Test that some parameters have the values in ``null``, as in `Fit.test`."""
+        estimate = self.with_information(options.pop("information", None))
+        method = Method.read(estimate.objective, statistic, **options)
+        return references.test(estimate.null(null), method)[0]
+
+    def null(self, values: Mapping[str, Any]) -> Null:
+        """The hypothesis that some parameters have these values."""
+        return Null(self.objective, self.solved, *self.objective.space.select(values))
+
+    def with_information(self, kind: str | None) -> "Estimate":
+        """The same estimate, with K and J of another kind."""
+        if kind in (None, self.objective.information):
+            return self
+        objective = replace(self.objective, information=read_kind(kind, self.objective.functions))
+        return Estimate(objective, _settle(objective, self.solved.eta, self.solved.outcome))
 
     def __repr__(self) -> str:
         return f"Estimate(params={self.params}, converged={self.converged})"
+
+
+_settle = jax.jit(settle)
 
 
 def estimates_and_errors(solved: Solved) -> tuple[Array, Array]:

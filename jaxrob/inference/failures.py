@@ -26,15 +26,25 @@ def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: 
             "The score has infinite variance at the estimate: a power integral diverges, as for a "
             "gamma or beta shape below 1 − 1/(2γ − 1). Use a smaller γ, or scores.log."
         )
-    for values, what in ((losses, "The loss"), (slopes, "The gradient of the loss")):
+    unit, name = "row", "The estimating function" if objective.functions.equations else "The loss"
+    if objective.pairs is not None:
+        pairs = np.asarray(objective.pairs)[: np.flatnonzero(objective.weights)[-1] + 1]
+        unit, rows = "pair", rows[pairs[:, 0]]
+    for values, what in ((losses, name), (slopes, f"The gradient of {name.lower()}")):
         broken = ~np.isfinite(values.reshape(len(values), -1)).all(axis=1)[: len(rows)]
         if broken.any():
             raise FitError(
                 f"{what} is not finite at the starting values, in {broken.sum()} of {len(rows)} "
-                f"rows (the first is row {rows[broken.argmax()]}). Check that those rows are "
+                f"{unit}s (the first at row {rows[broken.argmax()]}). "
+                "Check that those rows are "
                 "possible under the model, and give another init, with positive() or between() "
                 "for a bounded parameter. A power integral may also diverge there."
             )
+    if objective.functions.equations is not None:
+        raise FitError(
+            "The equations have no isolated solution near the starting values. Check that none "
+            "repeats the others and that they are smooth, or give another init."
+        )
     at_edge = space.bounded & (np.abs(solved.eta - space.unconstrain(start)) > 12)
     if at_edge.any():
         raise FitError(
@@ -67,14 +77,13 @@ def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: 
 
 @jax.jit
 def _evidence(objective: Objective, start: jax.Array, eta: jax.Array) -> tuple[jax.Array, ...]:
-    loss, log_density = (
-        objective.functions.loss,
-        objective.functions.log_density or objective.functions.loss,
-    )
+    loss = objective.functions.loss or objective.functions.equations
+    log_density = objective.functions.log_density or loss
+    assert loss is not None
     densities = objective.each(log_density, objective.space.constrain(eta))
     return (
         objective.each(loss, start),
-        objective.scores(loss, start),
+        objective.each(jax.jacfwd(loss), start),
         densities,
         objective.expansion(eta).hessian,
     )

@@ -1,28 +1,33 @@
-"""The three ways in: a model with a scoring rule, a bare loss, and a composite likelihood."""
+"""The ways in for independent rows: a scoring rule, a loss, a composite likelihood, equations."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
+from numpy.typing import NDArray
 
 from jaxrob import scores
 from jaxrob.inference.assembly import build_objective, examples_of, solve, solve_model
-from jaxrob.inference.objective import Functions
+from jaxrob.inference.objective import Function, Functions
 from jaxrob.inference.parameters import Space, read_init
 from jaxrob.inference.result import Fit
 from jaxrob.inference.source import Source
 from jaxrob.inference.user_functions import (
+    Exact,
     Model,
     Parameters,
+    as_scalar,
     explained,
+    flattened,
     trace_sampler,
-    trace_scalar,
 )
 from jaxrob.numerics.precision import require_float64
+from jaxrob.numerics.tracing import trace
 from jaxrob.scores.rules import Rule
-from jaxrob.tables.units import read_units
+from jaxrob.tables.units import Units, read_units
 
 Loss = Callable[[Parameters, Any], Any]
 Sampler = Callable[[Array, Parameters, Any], Any]
@@ -37,7 +42,7 @@ def fit(
     score: Rule = scores.log,
     weights: Any = None,
     cluster: Any = None,
-    information: str | None = None,
+    information: str | Exact | None = None,
 ) -> Fit:
     """Minimise a scoring rule, S(θ) = Σ score(model(θ, row), row[response]).
 
@@ -68,7 +73,7 @@ def fit(
     space, start = read_init(init)
     with explained("The model"):
         units = read_units(
-            data, weights, lambda row: model(_placeholders(space), row), response, cluster
+            data, weights, lambda row: model(space.placeholders(), row), response, cluster
         )
 
     def of_theta(theta: Array, row: Any) -> Any:
@@ -89,17 +94,22 @@ def fit_loss(
     sample: Sampler | None = None,
     weights: Any = None,
     cluster: Any = None,
-    information: str | None = None,
+    information: str | Exact | None = None,
 ) -> Fit:
     """Minimise S(θ) = Σ loss(θ, row), at the minimum that ``init`` leads to.
 
     ``data`` may also be one array, whose first axis runs over the rows. With
     ``sample(key, p, row)``, which draws a row from the model, K and J are expected by simulation;
-    without it they are empirical. The other arguments are those of `fit`.
+    without it they are empirical. ``information`` may also be a function of the parameters that
+    returns the exact K and J. The other arguments are those of `fit`.
     """
-    return _fit_bare(
-        "Minimum loss fit", "The loss", loss, data, init, sample, weights, cluster, information
-    )
+    what = "The loss"
+
+    def read(p: Parameters, row: Any) -> Array:
+        return as_scalar(what, loss(p, row))
+
+    problem = _Problem.read(what, read, data, init, sample, weights, cluster)
+    return problem.fit("Minimum loss fit", Functions(problem.function), information)
 
 
 def fit_composite(
@@ -110,52 +120,97 @@ def fit_composite(
     sample: Sampler | None = None,
     weights: Any = None,
     cluster: Any = None,
-    information: str | None = None,
+    information: str | Exact | None = None,
 ) -> Fit:
     """Maximise a composite log-likelihood, summed over independent clusters.
 
-    ``loglik(p, cluster)`` returns one cluster's components, in an array of any shape, and
-    ``sample(key, p, cluster)`` draws a cluster. Otherwise this is `fit_loss`, with S = −cℓ.
+    ``loglik(p, cluster)`` returns one cluster's components, each times its weight, in an array of
+    any shape; `jaxrob.composite` builds the usual ones. ``sample(key, p, cluster)`` draws a
+    cluster. Otherwise this is `fit_loss`, with S = −cℓ.
     """
 
-    def loss(p: Parameters, cluster: Any) -> Array:
-        return -sum(map(jnp.sum, jax.tree.leaves(loglik(p, cluster))), jnp.zeros(()))
+    def losses(p: Parameters, cluster: Any) -> Array:
+        return -flattened("The log-likelihood", loglik(p, cluster))
 
-    title = "Composite likelihood fit"
-    return _fit_bare(
-        title, "The log-likelihood", loss, data, init, sample, weights, cluster, information
-    )
+    problem = _Problem.read("The log-likelihood", losses, data, init, sample, weights, cluster)
+    functions = Functions(Partial(_summed, problem.function), components=problem.function)
+    return problem.fit("Composite likelihood fit", functions, information)
 
 
-def _fit_bare(
-    title: str,
-    what: str,
-    loss: Loss,
+def fit_equations(
+    equations: Loss,
     data: Any,
+    *,
     init: Mapping[str, Any],
-    sample: Sampler | None,
-    weights: Any,
-    cluster: Any,
-    information: str | None,
+    sample: Sampler | None = None,
+    weights: Any = None,
+    cluster: Any = None,
+    information: str | None = None,
 ) -> Fit:
-    require_float64()
-    space, start = read_init(init)
+    """Solve Σ equations(θ, row) = 0, for an unbiased estimating function with no objective.
 
-    def reader(row: Any) -> None:
-        loss(_placeholders(space), row)
-        if sample:
-            sample(jax.random.key(0), _placeholders(space), row)
+    With more equations than parameters, it maximises their empirical likelihood. Standard errors
+    are the sandwich's, and intervals and tests come from the empirical likelihood. ``sample``
+    serves only to simulate. The other arguments are those of `fit_loss`.
 
-    with explained(what):
-        units = read_units(data, weights, reader, cluster=cluster)
-    examples = examples_of(space, units)
-    functions = Functions(
-        trace_scalar(what, lambda theta, row: loss(space.named(theta), row), *examples),
-        sample and trace_sampler(lambda key, t, row: sample(key, space.named(t), row), examples),
-    )
-    objective, source = build_objective(space, units, functions, information), Source(title, units)
-    return Fit(objective, solve(objective, start, source, 2), source)
+    >>> fit = fit_equations(lambda p, y: y - p["mean"], [1.0, 2.0, 4.0, 9.0], init={"mean": 0.0})
+    >>> print(f"{fit.params['mean']:.1f} ± {fit.bse['mean']:.2f}")
+    4.0 ± 1.54
+    """
+    what, size = "The estimating function", len(read_init(init)[1])
+
+    def values(p: Parameters, row: Any) -> Array:
+        if len(found := flattened(what, equations(p, row))) < size:
+            raise ValueError(f"{what} returns {len(found)} values. Give one for each parameter.")
+        return found[None]
+
+    problem = _Problem.read(what, values, data, init, sample, weights, cluster)
+    functions = Functions(None, equations=problem.function)
+    return problem.fit("Estimating equations", functions, information or "empirical")
 
 
-def _placeholders(space: Space) -> Parameters:
-    return space.named(jnp.ones(len(space.lows)))
+class _Problem(NamedTuple):
+    """A user's function of the parameters and a row, traced, with the rows that it reads."""
+
+    space: Space
+    start: NDArray
+    units: Units
+    function: Function
+    sampler: Function | None
+
+    @classmethod
+    def read(
+        cls,
+        what: str,
+        function: Loss,
+        data: Any,
+        init: Mapping[str, Any],
+        sample: Sampler | None,
+        weights: Any,
+        cluster: Any,
+    ) -> "_Problem":
+        require_float64()
+        space, start = read_init(init)
+
+        def reader(row: Any) -> None:
+            function(space.placeholders(), row)
+            if sample:
+                sample(jax.random.key(0), space.placeholders(), row)
+
+        with explained(what):
+            units = read_units(data, weights, reader, cluster=cluster)
+            examples = examples_of(space, units)
+            traced = trace(lambda theta, row: function(space.named(theta), row), *examples)[0]
+        sampler = sample and trace_sampler(
+            lambda key, theta, row: sample(key, space.named(theta), row), examples
+        )
+        return cls(space, start, units, traced, sampler)
+
+    def fit(self, title: str, functions: Functions, information: str | Exact | None) -> Fit:
+        functions, source = functions._replace(sampler=self.sampler), Source(title, self.units)
+        objective = build_objective(self.space, self.units, functions, information)
+        return Fit(objective, solve(objective, self.start, source, 2), source)
+
+
+def _summed(components: Function, theta: Array, row: Any) -> Array:
+    return jnp.sum(components(theta, row))

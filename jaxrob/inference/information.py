@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
-from jaxrob.inference.objective import Objective
-from jaxrob.numerics.matrices import inner, inverse, matmul
+from jaxrob.inference.checks import require_choice
+from jaxrob.inference.objective import Function, Functions, Objective
+from jaxrob.numerics.matrices import inner, matmul, scaled_inverse
 from jaxrob.numerics.newton import expand
 
-KINDS = ("weighted", "expected", "empirical")
+KINDS = ("weighted", "expected", "empirical", "outer")
 # Simulate this many clusters, or fewer, but never the fewest, where each has very many terms.
 _SIMULATED_CLUSTERS, _FEWEST_CLUSTERS, _AFFORDABLE_TERMS = 20_000, 2000, 20_000_000
 _TERMS_AT_ONCE = 4096
@@ -26,10 +28,8 @@ class Information(NamedTuple):
 
     @property
     def naive(self) -> Array:
-        """K⁻¹, inverted on a unit diagonal so that the parameters' units do not matter."""
-        units = jax.lax.rsqrt(jnp.abs(jnp.diag(self.sensitivity)))
-        scale = jnp.outer(units, units)
-        return inverse(self.sensitivity * scale) * scale
+        """K⁻¹."""
+        return scaled_inverse(self.sensitivity)
 
     @property
     def sandwich(self) -> Array:
@@ -37,21 +37,96 @@ class Information(NamedTuple):
         return matmul(matmul(self.naive, self.variability), self.naive.T)
 
 
+def read_kind(kind: Any, functions: Functions) -> str:
+    """Check a user's choice of how K and J are found."""
+    choices = ["empirical"] if functions.equations else KINDS
+    if require_choice("information", kind, choices) in KINDS[:2] and not has_model(functions):
+        raise ValueError(
+            f"information={kind!r} needs a model to take expectations under. Give a way to "
+            "sample from it, or use information='empirical'."
+        )
+    return kind
+
+
+def has_model(functions: Functions) -> bool:
+    """Whether expectations can be taken."""
+    return bool(functions.quadrature or functions.sampler or functions.exact)
+
+
 def information(objective: Objective, theta: Array, shares: Array) -> Information:
     """K and J at ``theta``, with each unit counted by its share."""
     functions = objective.functions
-    if functions.exact is not None:
-        return Information(*functions.exact(theta))
+    if functions.equations is not None:
+        godambe = efficient_scores(objective, theta)[1]
+        return Information(godambe, godambe)
     if objective.information == "empirical":
         return observed(objective, theta)
+    if objective.information == "outer":
+        return Information(_component_products(objective, theta), _variability(objective, theta))
     counted = replace(objective, weights=objective.weights * shares)
-    if functions.quadrature is None:
+    if functions.exact is not None:
+        return Information(*functions.exact(theta, objective)[:2])
+    if is_simulated(objective):
         expected = simulated(counted, theta, observed)
     else:
         expected = counted.total(lambda block: _integrated(block, theta))
     if not objective.has_empirical_variability:
         return expected
     return expected._replace(variability=_variability(objective, theta))
+
+
+def is_simulated(objective: Objective) -> bool:
+    """Whether K comes from the sampler."""
+    functions = objective.functions
+    is_known = functions.quadrature is not None or functions.exact is not None
+    return objective.information in KINDS[:2] and not is_known
+
+
+def component_variability(objective: Objective, theta: Array, shares: Array) -> Array:
+    """M = E[Σ ggᵀ] over the scores g of single components, found in the same way as J."""
+    functions = objective.functions
+    if objective.information not in KINDS[:2]:
+        return _component_products(objective, theta)
+    if functions.exact is not None and len(exact := functions.exact(theta, objective)) == 3:
+        return exact[2]
+    if functions.components is None and objective.pairs is None:
+        return information(replace(objective, clusters=None), theta, shares).variability
+    if functions.sampler is None:
+        return _component_products(objective, theta)
+    return simulated(objective, theta, _component_products)
+
+
+def as_equations(objective: Objective, by_component: bool = False) -> Objective:
+    """The scores of the clusters, or of single components, as estimating equations."""
+    functions = objective.functions
+    if functions.equations is None:
+        parts = functions.components if by_component and functions.components else functions.loss
+        functions = Functions(None, functions.sampler, equations=Partial(_scores_of, parts))
+    clusters = None if by_component else objective.clusters
+    return replace(objective, functions=functions, information="empirical", clusters=clusters)
+
+
+def _scores_of(parts: Function, theta: Array, unit: Any) -> Array:
+    return jnp.atleast_2d(jax.jacfwd(parts)(theta, unit))
+
+
+def of_equations(objective: Objective, theta: Array) -> Information:
+    """The derivative of the equations' sum, and their outer products."""
+    values, counts = objective.estimating_values(theta)
+    slopes = jax.jacfwd(lambda at: counts @ objective.estimating_values(at)[0])(theta)
+    return Information(slopes, inner(counts[:, None] * values, values))
+
+
+def efficient_scores(objective: Objective, theta: Array) -> tuple[Array, Array]:
+    """The best combinations of the equations, KᵀJ⁻¹g; and KᵀJ⁻¹K, which is both their K and J."""
+    slopes, products = of_equations(objective, theta)
+    combinations = scaled_inverse(products) @ slopes
+    return objective.estimating_values(theta)[0] @ combinations, slopes.T @ combinations
+
+
+def _component_products(objective: Objective, theta: Array) -> Array:
+    single = as_equations(objective, by_component=True)
+    return single.total(lambda block: of_equations(block, theta).variability)
 
 
 def observed(objective: Objective, theta: Array) -> Information:
@@ -92,8 +167,7 @@ def simulated(
     objective: Objective, theta: Array, statistic: Callable[[Objective, Array], Any]
 ) -> Any:
     """The mean of a statistic over data sets from the sampler, always with the same keys."""
-    clusters = len(objective.weights if objective.clusters is None else objective.clusters.repeats)
-    terms = len(objective.weights)
+    clusters, terms = len(objective.counts), len(objective.weights)
     if (components := objective.functions.components) is not None:
         terms = jax.eval_shape(objective.each, components, theta).size
     affordable = max(_AFFORDABLE_TERMS // terms, _FEWEST_CLUSTERS // clusters)
@@ -105,6 +179,16 @@ def simulated(
         terms,
     )
     return jax.tree.map(lambda part: part / count, total)
+
+
+def held(objective: Objective, *matrices: Array) -> Objective:
+    """With the same K, J and perhaps M at every θ."""
+    functions = objective.functions._replace(exact=Partial(_constant, matrices))
+    return replace(objective, functions=functions, information="expected")
+
+
+def _constant(matrices: tuple[Array, ...], *_: Any) -> tuple[Array, ...]:
+    return matrices
 
 
 def _sum(function: Callable[[Any], Any], cases: Any, cost: int) -> Any:

@@ -14,7 +14,7 @@ from jaxrob.inference.objective import Objective
 from jaxrob.inference.parameters import Space
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.matrices import inverse
-from jaxrob.numerics.newton import Outcome, implicit, minimise
+from jaxrob.numerics.newton import Minimum, Outcome, implicit, minimise
 from jaxrob.numerics.tracing import Traced
 
 
@@ -86,6 +86,10 @@ def hold(
         at, slopes = jax.vmap(lambda move: jax.jvp(psi, (eta,), (move,)), 1, (None, 1))(moves)
         return eta + moves @ (inverse(slopes) @ (target - at))
 
+    def possible(found: Minimum) -> Array:
+        """An empirical likelihood is zero outside the convex hull."""
+        return jnp.isfinite(found.value) | (objective.functions.equations is None)
+
     if interest.function is None:
         free = jnp.ones(len(start), dtype=bool).at[interest.positions].set(False)
         found = minimise(
@@ -96,7 +100,7 @@ def hold(
             max_steps=80,
             expansion=objective.expansion,
         )
-        return found.point, found.value, jnp.array(True), found.outcome == int(Outcome.CONVERGED)
+        return found.point, found.value, possible(found), found.outcome == int(Outcome.CONVERGED)
 
     def retract(eta: Array) -> Array:
         """Slide along the move onto ψ = target. The last two corrections carry the derivatives."""
@@ -117,7 +121,7 @@ def hold(
     reached = jnp.all(
         jnp.abs(psi(eta) - target) <= 1e-6 * jnp.abs(target - psi(start)) + 1e-13 * jnp.abs(target)
     )
-    return eta, found.value, reached, found.outcome == int(Outcome.CONVERGED)
+    return eta, found.value, reached & possible(found), found.outcome == int(Outcome.CONVERGED)
 
 
 def differentiable(objective: Objective, interest: Interest, eta: Array, target: Array) -> Array:

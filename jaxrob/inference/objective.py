@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxrob.inference.parameters import Space
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.barrier import most_log_sum
 from jaxrob.numerics.newton import Quadratic, expand
 
 Function = Callable[..., Any]  # that is also a pytree
@@ -20,7 +21,7 @@ _BLOCK = 4096  # units that stay in the cache together
 class Functions(NamedTuple):
     """Functions of θ and one unit. A bare loss has only the first."""
 
-    loss: Function
+    loss: Function | None
     sampler: Function | None = None  # takes a key first, and returns an outcome
     quadrature: Function | None = None  # returns outcomes and their masses
     moments: Function | None = None  # returns the unit's expected K and J, in factors
@@ -28,7 +29,8 @@ class Functions(NamedTuple):
     tail: Function | None = None  # the two-sided tail probability of the response
     diverges: Function | None = None  # whether the unit's expected J is infinite
     components: Function | None = None  # the losses that add up to the unit's
-    exact: Function | None = None  # of θ alone: the user's own K and J
+    exact: Function | None = None  # of θ and the objective: K, J and perhaps M
+    equations: Function | None = None  # in place of a loss: estimating functions, a row for each
 
 
 @jax.tree_util.register_dataclass
@@ -46,7 +48,8 @@ class Objective:
     """The data, padded with copies of a real unit at weight zero, and functions of one unit.
 
     A unit is a row, or a pair of rows. A row's *outcome* is its response where there is a response
-    column, and otherwise all of it.
+    column, and otherwise all of it. Estimating equations have the one loss 1 − log R, where R is
+    their empirical likelihood ratio; the 1 sets the scale of rounding.
     """
 
     space: Space
@@ -69,12 +72,28 @@ class Objective:
     @property
     def has_empirical_variability(self) -> bool:
         """Whether J comes from the data. A model of single rows cannot give it for clusters."""
-        return self.information == "empirical" or (self.clusters is not None and self.pairs is None)
+        is_unmodelled = self.has_clustered_rows and self.functions.exact is None
+        return self.information in ("empirical", "outer") or is_unmodelled
+
+    @property
+    def has_clustered_rows(self) -> bool:
+        """Whether the units depend on each other in a way that the model does not describe."""
+        return self.clusters is not None and self.pairs is None
+
+    @property
+    def can_draw(self) -> bool:
+        """Whether the model can draw whole data sets."""
+        return self.functions.sampler is not None and not self.has_clustered_rows
+
+    @property
+    def counts(self) -> Array:
+        """How often each independent cluster counts."""
+        return self.weights if self.clusters is None else self.clusters.repeats
 
     @property
     def independent_count(self) -> Array:
         """The number of independent clusters."""
-        counts = self.weights if self.clusters is None else self.clusters.repeats
+        counts = self.counts
         return jax.lax.stop_gradient(jnp.maximum(jnp.sum(counts), jnp.sum(counts > 0)))
 
     def each(self, function: Function | None, theta: Array) -> Any:
@@ -87,12 +106,28 @@ class Objective:
         assert function is not None
         return self.each(jax.grad(function), theta)
 
+    def estimating_values(self, theta: Array) -> tuple[Array, Array]:
+        """The equations' values, a row for each cluster or component; and how often each counts."""
+        values = self.each(self.functions.equations, theta)
+        if values.shape[1] == 1:
+            return self.by_cluster(values[:, 0])
+        return jax.lax.collapse(values, 0, 2), jnp.repeat(self.weights, values.shape[1])
+
+    def losses(self, theta: Array) -> Array:
+        """The weighted losses."""
+        if self.functions.equations is None:
+            return self.weights * self.each(self.functions.loss, theta)
+        values, counts = self.estimating_values(theta)
+        return 1 + most_log_sum(values.T, counts)[None]
+
     def terms(self, eta: Array) -> Array:
-        """The weighted losses at unconstrained parameters."""
-        return self.weights * self.each(self.functions.loss, self.space.constrain(eta))
+        """The same at unconstrained parameters."""
+        return self.losses(self.space.constrain(eta))
 
     def expansion(self, eta: Array) -> Quadratic:
         """Their sum, to second order."""
+        if self.functions.equations is not None:
+            return expand(self.terms, eta)
         return self.total(lambda block: expand(block.terms, eta))
 
     def gradient(self, eta: Array) -> Array:
@@ -128,12 +163,28 @@ class Objective:
         )
         return sums / jnp.where(repeats > 0, repeats, 1.0)[:, None], repeats
 
+    def drawn_counts(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
+        """As many independent clusters again, drawn with replacement. A case weight is a count."""
+        counts, total = self.counts, self.independent_count.round()
+        shares = counts / counts.sum()
+        drawn = jax.random.multinomial(key, total, shares, shape=(*shape, len(counts)))
+        return drawn * counts.sum() / total
+
     def resampled(self, counts: Array) -> "Objective":
         """With each independent cluster counted so many times."""
         if self.clusters is None:
             return replace(self, weights=counts)
-        weights = self.weights * counts[self.clusters.codes]
+        changes = counts / jnp.where(self.counts > 0, self.counts, 1.0)
+        weights = self.weights * changes[self.clusters.codes]
         return replace(self, weights=weights, clusters=replace(self.clusters, repeats=counts))
+
+    def reweighted(self, weights: Array) -> "Objective":
+        """With other case weights for the rows. Pairs take the mean weight of their cluster."""
+        if self.pairs is None:
+            return replace(self, weights=jnp.pad(weights, (0, len(self.weights) - len(weights))))
+        both = jnp.stack([weights[self.pairs].mean(axis=1), jnp.ones(len(self.pairs))], axis=1)
+        sums = self.by_cluster(both)[0]
+        return self.resampled(sums[:, 0] / jnp.where(self.counts > 0, sums[:, 1], 1.0))
 
     @property
     def outcomes(self) -> Any:

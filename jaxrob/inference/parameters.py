@@ -62,6 +62,10 @@ class Space:
             start += size
         return parts
 
+    def placeholders(self) -> dict[str, Array]:
+        """Parameters of the right shapes, for seeing what a function reads."""
+        return self.named(jnp.ones(len(self.lows)))
+
     def positions(self, name: str) -> list[int]:
         """The elements that a parameter's name, or one element's label, stands for."""
         labels, by_name = self.labels, self.named(np.arange(len(self.lows)))
@@ -96,6 +100,13 @@ class Space:
             positions += where
             parts.append(jnp.broadcast_to(jnp.ravel(jnp.asarray(value, dtype=float)), len(where)))
         return np.array(positions), jnp.concatenate(parts)
+
+    def replaced(self, theta: Any, values: Mapping[str, Any] | None) -> Any:
+        """θ with other values for some parameters."""
+        if values is None:
+            return theta
+        positions, new = self.select(values)
+        return jnp.asarray(theta).at[positions].set(new)
 
     def constrain(self, eta: Any) -> Any:
         """θ from η."""

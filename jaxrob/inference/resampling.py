@@ -19,12 +19,6 @@ from jaxrob.simulation.runner import require_count, run_batch
 from jaxrob.tables.units import Units
 
 
-def can_draw(objective: Objective) -> bool:
-    """Whether the model can draw whole data sets. One of single rows cannot draw clusters."""
-    is_clustered = objective.clusters is not None and objective.pairs is None
-    return objective.functions.sampler is not None and not is_clustered
-
-
 def simulate(
     objective: Objective,
     theta: NDArray,
@@ -35,7 +29,7 @@ def simulate(
 ) -> Any:
     """Outcomes from the model at ``theta``, or else resampled units."""
     require_count(count)
-    rows, theta = len(units.table), np.array(theta)
+    rows = len(units.table)
     if objective.functions.sampler is None:
         if objective.response is not None:
             raise ValueError("The model's distribution has no sample(key) method. Give it one.")
@@ -46,12 +40,15 @@ def simulate(
             )
         chosen = np.random.default_rng(seed).integers(rows, size=(count, rows))
         return jax.tree.map(lambda column: column[chosen], units.data)
-    if params is not None:
-        positions, values = objective.space.select(params)
-        theta[positions] = values
-    shared = (objective, theta, jax.random.key(seed))
+    shared = (objective, objective.space.replaced(theta, params), jax.random.key(seed))
     draws = run_batch(_draw, shared, np.arange(count), result=objective.outcomes)
-    return jax.tree.map(lambda column: column[:, :rows], draws)
+    draws = jax.tree.map(lambda column: column[:, :rows], draws)
+    if any(np.isnan(column).any() for column in jax.tree.leaves(draws)):
+        raise ValueError(
+            "The sampler returns NaN: these parameters give no joint distribution, as when "
+            "correlations are not positive definite. Give others with params=."
+        )
+    return draws
 
 
 def read_outcomes(given: Any, units: Units, response: str | None, *, batched: bool) -> Any:
@@ -89,14 +86,6 @@ def refit_resampled(objective: Objective, start: NDArray, count: int, seed: int)
     return _batch(objective, run_batch(_refit_resample, shared, np.arange(count)))
 
 
-def resample(objective: Objective, key: Array) -> Objective:
-    """As many independent clusters again, drawn with replacement. A case weight is a count."""
-    counts = objective.weights if objective.clusters is None else objective.clusters.repeats
-    total = objective.independent_count.round()
-    drawn = jax.random.multinomial(key, total, counts / counts.sum())
-    return objective.resampled(drawn * counts.sum() / total)
-
-
 def _batch(objective: Objective, results: tuple[NDArray, NDArray, NDArray]) -> Batch:
     params, bse = (pd.DataFrame(values, columns=objective.space.labels) for values in results[:2])
     return Batch(params, bse, results[2])
@@ -118,5 +107,6 @@ _refit_with_search, _refit_nearby = (functools.partial(_refit, thorough=t) for t
 
 def _refit_resample(shared: tuple[Objective, Array, Array], index: Array) -> tuple[Array, ...]:
     objective, start, key = shared
-    solved = kernel.fit(resample(objective, jax.random.fold_in(key, index)), start)
+    counts = objective.drawn_counts(jax.random.fold_in(key, index))
+    solved = kernel.fit(objective.resampled(counts), start)
     return *estimates_and_errors(solved), solved.converged

@@ -1,51 +1,37 @@
 """The result of a scoring rule, loss or composite likelihood fit."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxrob import scores
-from jaxrob.inference import kernel, resampling
+from jaxrob.inference import empirical, kernel, resampling
 from jaxrob.inference.batch import Batch, Bootstrap
-from jaxrob.inference.checks import FitError, fitted_rows, require_probability
-from jaxrob.inference.confidence import ConfidenceDistribution, ProfileWarning
+from jaxrob.inference.checks import fitted_rows
 from jaxrob.inference.efficiency import efficiencies, slopes_of
 from jaxrob.inference.estimate import Estimate
-from jaxrob.inference.hypotheses import TestResult
-from jaxrob.inference.kernel import Solved
-from jaxrob.inference.objective import Objective
+from jaxrob.inference.hypotheses import information_at
+from jaxrob.inference.information import of_equations
+from jaxrob.inference.likelihoods import LogLikelihood, adjusted
 from jaxrob.inference.pivots import Target
-from jaxrob.inference.robustness import Robustness
+from jaxrob.inference.references import Method
 from jaxrob.inference.source import Source
+from jaxrob.inference.testing import Tested
 from jaxrob.numerics.precision import require_float64
 from jaxrob.report import plots
-from jaxrob.report.summary import Summarised, Summary, interval_columns, interval_table
 from jaxrob.scores.rules import Rule, Tsallis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_NOT_CONVERGED = (
-    "The fit did not converge, so it has no estimates. Give an init nearer the minimum."
-)
 
-
-class Fit(Summarised):
+class Fit(Tested):
     """Estimates, with their sandwich covariance, confidence distributions and tests."""
-
-    def __init__(self, objective: Objective, solved: Solved, source: Source) -> None:
-        self._objective, self._solved, self._source = objective, solved, source
-        self._units, self._labels = source.units, pd.Index(objective.space.labels)
-        self.converged = bool(solved.converged)
-        self.nobs = len(source.index)
-        self.information = objective.information
 
     @property
     def score(self) -> Rule:
@@ -54,90 +40,65 @@ class Fit(Summarised):
         return self._source.rule
 
     @property
-    def independent_count(self) -> float:
-        """The number of independent units or clusters."""
-        clusters = self._objective.clusters
-        counts = np.asarray(self._objective.weights if clusters is None else clusters.repeats)
-        return float(max(counts.sum(), np.count_nonzero(counts)))
-
-    @property
-    def params(self) -> pd.Series:
-        """The estimates. An array's elements are labelled like ``b[0]``."""
-        return pd.Series(self._solved.theta, self._labels, copy=True)
-
-    @property
-    def bse(self) -> pd.Series:
-        """The standard errors."""
-        return pd.Series(np.diag(self._solved.covariance), self._labels) ** 0.5
-
-    @property
-    def loss(self) -> float:
-        """S at the estimate."""
-        return float(
-            self._solved.value
-            + getattr(self._source.rule, "constant", 0.0) * self._units.weights.sum()
-        )
-
-    @property
     def sensitivity(self) -> pd.DataFrame:
         """K, a total over the sample."""
-        return self._matrix(self._solved.information.sensitivity)
+        return self.information_at()[0]
 
     @property
     def variability(self) -> pd.DataFrame:
         """J, a total over the sample."""
-        return self._matrix(self._solved.information.variability)
+        return self.information_at()[1]
 
-    def cov_params(self) -> pd.DataFrame:
-        """The sandwich, K⁻¹JK⁻¹."""
-        return self._matrix(self._solved.covariance)
-
-    def confidence(
-        self,
-        target: Target,
-        *,
-        pivot: str = "root",
-        scale: Any = None,
-        nu: str | None = None,
-        count: int = 2000,
-        seed: int = 0,
-    ) -> ConfidenceDistribution:
-        """The confidence distribution of a parameter, or of ``target(p)``.
-
-        Args:
-            target: A parameter's name, or a function of the parameters.
-            pivot: The adjusted profile "root"; "wald"; "score"; or the root against its
-                "simulated" distribution, which is the most accurate in small samples.
-            scale: For a Wald pivot: "log", "logit" or a monotone JAX function.
-            nu: Where K and J are taken: at the "constrained" estimate or at the "estimate". The
-                default is "constrained", except with empirical information.
-            count: The data sets that a simulated root draws at each of five values of the target.
-            seed: Of those draws.
-        """
-        self._estimate()
-        return ConfidenceDistribution(self, target, pivot, scale, nu, count, seed)
+    def information_at(
+        self, params: Mapping[str, Any] | None = None, information: str | None = None
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """K and J, of the fit's kind or another, where ``params`` replaces some estimates."""
+        estimate = Estimate(self._objective, self._solved).with_information(information)
+        objective, solved = estimate.objective, estimate.solved
+        theta = objective.space.replaced(solved.theta, params)
+        if objective.functions.equations is not None:
+            slopes, products = map(np.array, jax.jit(of_equations)(objective, theta))
+            rows = self._labels if len(slopes) == len(theta) else None
+            return pd.DataFrame(slopes, rows, self._labels), pd.DataFrame(products, rows, rows)
+        matrices = information_at(objective, theta, solved.shares) if params else solved.information
+        return self._matrix(matrices.sensitivity), self._matrix(matrices.variability)
 
     @property
-    def pvalues(self) -> pd.Series:
-        """Two-sided p-values for each parameter being zero, from `confidence`."""
-        return pd.Series([self.confidence(name).pvalue(0.0) for name in self._labels], self._labels)
+    def effective_params(self) -> float:
+        """tr(K⁻¹J), which is the number of parameters for a likelihood that is right."""
+        if self._objective.functions.equations is not None:
+            raise ValueError("Estimating equations have no loss to compare. Use test().")
+        return float(np.trace(np.linalg.solve(*self._estimate().solved.information)))
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Intervals of level 1 − ``alpha``, from `confidence`."""
-        level = 1 - require_probability("alpha", alpha)
-        ends = np.array([self.confidence(name).interval(level) for name in self._labels])
-        return interval_table(ends[:, 0], ends[:, 1], self._labels)
+    @property
+    def claic(self) -> float:
+        """2S + 2·tr(K⁻¹J). Compare it only between fits with the same components or rule."""
+        return 2 * self.loss + 2 * self.effective_params
 
-    def test(self, null: Mapping[str, Any], statistic: str = "invariant") -> TestResult:
-        """Test that some parameters have the values in ``null``.
+    @property
+    def clbic(self) -> float:
+        """2S + log n·tr(K⁻¹J), for n clusters, or n observations of a single series or field."""
+        count = self.independent_count
+        if count == 1:
+            lengths = (leaf.shape[1] for leaf in jax.tree.leaves(self._units.data) if leaf.ndim > 1)
+            count = self.nobs if self.nobs > 1 else max(lengths, default=1)
+        return 2 * self.loss + float(np.log(count)) * self.effective_params
 
-        ``statistic`` is "invariant", "wald", "score", "first_moment", "satterthwaite" or
-        "chandler_bate".
+    def adjusted_loglik(self, kind: str = "vertical") -> LogLikelihood:
+        """Chandler and Bate's log-likelihood, whose curvature at the estimate is the sandwich's.
+
+        ``kind`` is "vertical"; "cholesky" or "spectral", which are horizontal; or "none".
         """
-        result = TestResult(*map(float, self._estimate().test(null, statistic)))
-        if np.isnan(result.statistic):
-            raise FitError("The loss has no minimum under that null. Try statistic='wald'.")
-        return result
+        title = f"Adjusted log-likelihood ({kind})"
+        objective, solved = adjusted(self._objective, self._estimate().solved, kind)
+        return LogLikelihood(objective, solved, Source(title, self._units), self._facts())
+
+    def empirical_loglik(self) -> LogLikelihood:
+        """The empirical log-likelihood ratio of the clusters' scores or estimating functions."""
+        Method.read(self._objective, "empirical")
+        objective, solved = empirical.surface(self._objective, self._estimate().solved, False)
+        source = Source("Empirical likelihood", self._units)
+        return LogLikelihood(objective, jax.device_get(solved), source, self._facts())
 
     @property
     def observation_weights(self) -> pd.Series:
@@ -187,25 +148,6 @@ class Fit(Summarised):
             self.gamma_path(target, gammas, level=level), self.confidence(target).name, ax
         )
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """The estimates with their intervals and p-values."""
-        title, facts = self._source.title, self._facts()
-        if not self.converged:
-            return Summary(title, facts | {"Converged": "NO"}, {}, [_NOT_CONVERGED])
-        space = self._objective.space
-        testable = (np.array(space.lows) < 0) & (np.array(space.highs) > 0)
-        with warnings.catch_warnings(
-            record=True, action="always", category=ProfileWarning
-        ) as caught:
-            intervals = interval_columns(self.conf_int(alpha), alpha)
-            pvalues = {name: self.confidence(name).pvalue(0.0) for name in self._labels[testable]}
-        table = pd.DataFrame({"estimate": self.params, "std err": self.bse, **intervals})
-        if pvalues:
-            table["p"] = pd.Series(pvalues)
-        notes = [f"Intervals and p-values are from the {self.confidence(self._labels[0]).method}."]
-        notes += dict.fromkeys(str(warning.message) for warning in caught or ())
-        return Summary(title, facts | {"Loss": f"{self.loss:.6g}"}, {"Parameters": table}, notes)
-
     def estimator(
         self, y: Any = None, *, score: Rule | None = None, weights: Any = None, search: bool = True
     ) -> Estimate:
@@ -222,8 +164,7 @@ class Fit(Summarised):
         if weights is not None:
             shape = self._units.weights.shape
             weights = fitted_rows(weights, self._units.table.kept, shape, "weights", batched=False)
-            padding = len(objective.weights) - len(weights)
-            objective = replace(objective, weights=jnp.pad(weights.astype(float), (0, padding)))
+            objective = objective.reweighted(weights.astype(float))
         if y is not None:
             outcomes = resampling.read_outcomes(y, self._units, objective.response, batched=False)
             objective = objective.with_outcomes(outcomes)
@@ -249,31 +190,7 @@ class Fit(Summarised):
 
     def bootstrap(self, count: int, *, seed: int = 0) -> Bootstrap:
         """Refit to ``count`` data sets from the model, or else to resamples of the clusters."""
-        if resampling.can_draw(self._objective):
+        if self._objective.can_draw:
             return Bootstrap(**vars(self.refit(self.simulate(count, seed=seed))))
         start = np.asarray(self._estimate().solved.eta)
         return Bootstrap(**vars(resampling.refit_resampled(self._objective, start, count, seed)))
-
-    @property
-    def _robustness(self) -> Robustness:
-        return Robustness(self._objective, self._estimate().solved, self._source)
-
-    def _facts(self) -> dict[str, str]:
-        facts = {"Units": self._units.table.describe_rows(), "Information": self.information}
-        if self._units.clusters is not None:
-            facts = {
-                "Rows": facts.pop("Units"),
-                "Clusters": f"{self.independent_count:,.0f}",
-            } | facts
-        if rejected := int(np.sum(self._solved.shares[: self.nobs] < 0.5)):
-            verb = "row counts" if rejected == 1 else "rows count"
-            facts["Information"] += f" ({rejected} rejected {verb} for little)"
-        return facts
-
-    def _estimate(self) -> Estimate:
-        if not self.converged:
-            raise FitError(_NOT_CONVERGED)
-        return Estimate(self._objective, self._solved)
-
-    def _matrix(self, values: Any) -> pd.DataFrame:
-        return pd.DataFrame(np.array(values), self._labels, self._labels)

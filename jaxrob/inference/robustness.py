@@ -11,13 +11,14 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxrob.inference import kernel, pivots
-from jaxrob.inference.information import outlyingness, relative_pull
+from jaxrob.inference.information import of_equations, outlyingness, relative_pull
 from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Function, Objective
 from jaxrob.inference.pivots import Pivot
 from jaxrob.inference.scored import Scored
 from jaxrob.inference.search import distance_from_centre
 from jaxrob.inference.source import Source
+from jaxrob.numerics.matrices import scaled_inverse
 from jaxrob.numerics.padding import bucket, pad
 from jaxrob.scores.checking import supremum
 from jaxrob.scores.rules import PowerRule
@@ -102,7 +103,13 @@ def _pull(objective: Objective, theta: Array) -> Array:
 
 @jax.jit
 def _influence(objective: Objective, solved: Solved, rows: Any) -> Array:
-    scores = replace(objective, data=rows).scores(objective.functions.loss, solved.theta)
+    others = replace(objective, data=rows)
+    if objective.functions.equations is None:
+        scores = others.scores(objective.functions.loss, solved.theta)
+    else:
+        slopes, products = of_equations(objective, solved.theta)
+        values = others.each(objective.functions.equations, solved.theta)[:, 0]
+        scores = values @ scaled_inverse(products) @ slopes
     return -jnp.sum(objective.weights) * scores @ solved.information.naive.T
 
 

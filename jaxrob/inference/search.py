@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrob.inference.equations import solve_equations
 from jaxrob.inference.objective import Objective
 from jaxrob.numerics.newton import Minimum, Outcome, expand, minimise
 from jaxrob.numerics.order import middling
@@ -55,6 +56,8 @@ class _State(NamedTuple):
 def descend(objective: Objective, start: Array) -> Minimum:
     """The minimum that ``start`` leads to."""
     bounded = objective.space.bounded
+    if objective.functions.equations is not None:
+        return solve_equations(objective, start)
     found = minimise(objective.terms, start, bounded=bounded, expansion=objective.expansion)
     return _judged(objective, found)
 

@@ -13,6 +13,7 @@ from jaxrob.numerics.tracing import Traced, trace
 
 Parameters = dict[str, Array]
 Model = Callable[[Parameters, Any], Any]
+Exact = Callable[[Parameters], Any]  # returns K, J and perhaps M
 
 _UNTRACEABLE = (
     jax.errors.ConcretizationTypeError,
@@ -45,6 +46,13 @@ def as_scalar(what: str, value: Any) -> Array:
         returned = "nothing" if value is None else f"an array of shape {jnp.shape(value)}"
         raise ValueError(f"{what} returns {returned}. Return one number, with jnp.sum if need be.")
     return jnp.asarray(value, dtype=float).reshape(())
+
+
+def flattened(what: str, value: Any) -> Array:
+    """All the numbers that a function returned, as one vector."""
+    if not (leaves := jax.tree.leaves(value)):
+        raise ValueError(f"{what} returns nothing. Return an array.")
+    return jnp.concatenate([jnp.ravel(jnp.asarray(leaf, float)) for leaf in leaves])
 
 
 def trace_scalar(what: str, function: Callable[..., Any], *examples: Any) -> Traced:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxrob.inference.checks import require_choice, require_probability
-from jaxrob.inference.hypotheses import TestResult
+from jaxrob.inference.references import TestResult
 from jaxrob.mixed.sandwich import Sandwich
 from jaxrob.mixed.satterthwaite import Uncertainty
 from jaxrob.tables.columns import require_finite

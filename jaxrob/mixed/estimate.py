@@ -10,7 +10,7 @@ from jax import Array
 from jax.scipy.special import betainc
 from jax.typing import ArrayLike
 
-from jaxrob.inference.hypotheses import TestResult
+from jaxrob.inference.references import TestResult
 from jaxrob.mixed.components import Names
 from jaxrob.mixed.kernel import Model, Parameters
 from jaxrob.mixed.satterthwaite import uncertainty

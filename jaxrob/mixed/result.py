@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxrob.inference.checks import FitError, fitted_rows, require_choice
-from jaxrob.inference.hypotheses import TestResult
 from jaxrob.inference.parameters import read_init
+from jaxrob.inference.references import TestResult
 from jaxrob.mixed import (
     influence,
     kernel,

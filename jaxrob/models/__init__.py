@@ -1,6 +1,9 @@
 """Ready-made models."""
 
+from jaxrob.models.equicorrelation import equicorrelated
+from jaxrob.models.fields import gaussian_field
+from jaxrob.models.probit import pairwise_probit
 from jaxrob.models.regressions import regression
 from jaxrob.models.samples import auc, two_sample
 
-__all__ = ["auc", "regression", "two_sample"]
+__all__ = ["auc", "equicorrelated", "gaussian_field", "pairwise_probit", "regression", "two_sample"]

@@ -1,12 +1,13 @@
 """A formula without random terms, as the rows that a model reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrob.tables.columns import Table, column_names, read_table
+from jaxrob.tables.columns import Table, column_names, read_table, require_column
 from jaxrob.tables.formula import MixedFormula, parse_formula
 from jaxrob.tables.matrices import ModelMatrix, model_matrix, required_columns, triangle_of
 from jaxrob.tables.sides import offset_of, predictors, response_of
@@ -30,7 +31,7 @@ class Design:
         weights: Any,
         cluster: Any,
         reserved: tuple[str, ...],
-        also: tuple[str, ...] = (),
+        also: Sequence[str] = (),
     ) -> "Design":
         """``reserved`` are the model's other parameters, and ``also`` more columns to read."""
         parts = parse_formula(formula)
@@ -40,6 +41,8 @@ class Design:
                 "term and pass cluster=."
             )
         available = column_names(data)
+        for name in also:
+            require_column(name, available, "The model")
         names = [*required_columns(parts.response, available), *predictors(parts, available), *also]
         table, case_weights, clusters = read_clustered(data, names, weights, cluster)
         matrix = model_matrix(parts.fixed, table)
@@ -65,6 +68,11 @@ class Design:
         if response:
             rows["y"] = response_of(self.parts, table)
         return Units(rows, np.ones(len(table)), table)
+
+
+def linear_predictor(theta: Any, rows: Any) -> Any:
+    """For one row or many, where θ starts with the coefficients."""
+    return rows["offset"] + rows["x"] @ theta[: rows["x"].shape[-1]]
 
 
 def _rows(parts: MixedFormula, x: NDArray, table: Table) -> dict[str, NDArray]:

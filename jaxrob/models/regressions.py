@@ -1,25 +1,22 @@
 """Robust regression from a formula."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from jaxrob import families, scores
 from jaxrob.inference.assembly import solve_model
-from jaxrob.inference.checks import require_choice, require_probability
+from jaxrob.inference.checks import require_choice
 from jaxrob.inference.parameters import positive, read_init
-from jaxrob.inference.result import Fit
-from jaxrob.models.design import Design
+from jaxrob.models.design import Design, linear_predictor
+from jaxrob.models.predicting import PredictingFit
 from jaxrob.numerics.precision import require_float64
 from jaxrob.scores.rules import Rule
-from jaxrob.tables.columns import row_labels, spread_over
 
 USUAL_EFFICIENCY = 0.9
 # A normal mean has efficiency (1 + α²/(1 + 2α))^(−3/2), which spares a pilot fit.
@@ -53,59 +50,6 @@ _FAMILIES = {
 }
 
 
-class RegressionFit(Fit):
-    """A fit that can predict."""
-
-    _design: Design
-    _family: _Family
-
-    @property
-    def fittedvalues(self) -> pd.Series:
-        """The fitted means."""
-        return self.predict()
-
-    @property
-    def resid(self) -> pd.Series:
-        """The response less the fitted means."""
-        return self._units.data["y"] - self.predict()
-
-    def predict(self, data: Any = None) -> pd.Series:
-        """The mean response for each row of ``data``. A row that misses a value gets NaN."""
-        x, offset, label = self._rows(data)
-        return label(self._family.mean(offset + x @ self._solved.theta[: x.shape[1]]))
-
-    def predict_interval(self, data: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
-        """`predict`, with a Wald interval for the mean from the scale of the linear predictor."""
-        x, offset, label = self._rows(data)
-        own, wald = slice(x.shape[1]), self.confidence(self._labels[0], pivot="wald")
-        errors = np.sqrt(np.sum(x @ self._solved.covariance[own, own] * x, axis=1))
-        size = (
-            wald.quantile(1 - require_probability("alpha", alpha) / 2) - wald.median
-        ) / self.bse.iloc[0]
-        linear, sides = (
-            offset + x @ self._solved.theta[own],
-            {"estimate": 0, "lower": -1, "upper": 1},
-        )
-        columns = {
-            name: label(self._family.mean(linear + side * size * errors))
-            for name, side in sides.items()
-        }
-        return pd.DataFrame(
-            {name: column.array for name, column in columns.items()}, columns["lower"].index
-        )
-
-    def _rows(self, data: Any) -> tuple[NDArray, NDArray, Callable[[NDArray], pd.Series]]:
-        self._estimate()
-        units = self._units if data is None else self._design.new_rows(data, response=False)
-        kept = np.ones(self.nobs, bool) if data is None else units.table.kept
-        index = units.table.index if data is None else row_labels(data, len(kept))
-        return (
-            units.data["x"],
-            units.data["offset"],
-            lambda values: spread_over(values, kept, index),
-        )
-
-
 def regression(
     formula: str,
     data: Any,
@@ -115,7 +59,7 @@ def regression(
     weights: Any = None,
     cluster: Any = None,
     information: str | None = None,
-) -> RegressionFit:
+) -> PredictingFit:
     """Regression by a scoring rule; by default Tsallis's, at 90% efficiency for the coefficients.
 
     ``family`` is "normal" (which adds the parameter "sigma"), "logistic", "poisson" or "gamma"
@@ -137,7 +81,7 @@ def regression(
     linearised = chosen.linearised(rows["y"])
     beta = design.least_squares(linearised)
     spread = max(
-        np.std(linearised - rows["offset"] - rows["x"] @ beta), 1e-3 * np.std(linearised), 1e-100
+        np.std(linearised - linear_predictor(beta, rows)), 1e-3 * np.std(linearised), 1e-100
     )
     starts = {"sigma": spread, "shape": 1 + min(spread**-2, 1e6)}
     space, start = read_init(
@@ -161,11 +105,8 @@ def regression(
         score,
         information,
     )
-    fit = RegressionFit(objective, solved, replace(source, reader=design.new_rows))
-    fit._design, fit._family = design, chosen
-    return fit
+    return PredictingFit(objective, solved, source, design, chosen.mean)
 
 
 def _model(distribution: Callable[..., Any], theta: Array, row: dict[str, Array]) -> Any:
-    count = len(row["x"])
-    return distribution(row["offset"] + row["x"] @ theta[:count], *theta[count:])
+    return distribution(linear_predictor(theta, row), *theta[len(row["x"]) :])

@@ -69,6 +69,13 @@ def inverse(matrix: Array) -> Array:
     return jnp.linalg.inv(matrix)
 
 
+def scaled_inverse(matrix: Array) -> Array:
+    """The inverse of one matrix, taken on a unit diagonal so that units do not matter."""
+    units = jax.lax.rsqrt(jnp.abs(jnp.diag(matrix)))
+    scale = jnp.outer(units, units)
+    return inverse(matrix * scale) * scale
+
+
 def solve_positive(matrix: Array, right: Array) -> Array:
     """The solution for one positive definite matrix, which needs no pivoting."""
     if len(right) > _LARGEST_UNROLLED:

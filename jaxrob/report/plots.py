@@ -56,3 +56,13 @@ def path(table: "pd.DataFrame", name: str, ax: "Axes | None") -> "Axes":
     )
     ax.set(xlabel="γ (1 is the likelihood)", ylabel=plain(name))
     return ax
+
+
+def region(points: "pd.DataFrame", centre: NDArray, label: str, ax: "Axes | None") -> "Axes":
+    """A closed boundary around an estimate. It has gaps where it is infinite."""
+    ax = new_axes(ax)
+    ax.plot(*points.iloc[[*range(len(points)), 0]].to_numpy().T, label=plain(label))
+    ax.plot(*centre, marker="+", color="black")
+    ax.set(xlabel=plain(points.columns[0]), ylabel=plain(points.columns[1]))
+    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax

@@ -53,6 +53,8 @@ def run_batch(
     ``function`` is the key of the compiled program, so it must not be a closure. ``result`` gives
     the shapes of one item's result, if they are large enough to count.
     """
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((shared, items))):
+        return jax.lax.map(functools.partial(function, shared), items)
     from tqdm.auto import tqdm
 
     count, on_cpu = len(jax.tree.leaves(items)[0]), jax.default_backend() == "cpu"

@@ -24,6 +24,11 @@ class Units:
     table: Table
     clusters: Grouping | None = None
 
+    @property
+    def codes(self) -> NDArray:
+        """Each row's cluster, for data that are a single series if they have none."""
+        return np.zeros(len(self.table), int) if self.clusters is None else self.clusters.codes
+
 
 class _Recorder(Mapping[str, Any]):
     """A stand-in for one row, which notes the columns that are read from it."""
@@ -85,6 +90,16 @@ def read_units(
     table, case_weights, clusters = read_clustered(columns, names, weights, cluster)
     arrays = {name: _numbers(table, name, row.whole and name != response) for name in names}
     return Units(arrays[_ARRAY] if is_array else arrays, case_weights, table, clusters)
+
+
+def read_matrix(matrix: Any) -> Units:
+    """An array, or all the columns of a table, as a row of numbers for each unit."""
+    columns = {_ARRAY: matrix} if _is_array(matrix) else matrix
+    table = read_table(columns, column_names(columns))
+    values = np.column_stack([table.numbers(name) for name in table.columns])
+    if values.ndim != 2:
+        raise ValueError(f"matrix has shape {values.shape}. Give a row for each cluster.")
+    return Units(values, np.ones(len(table)), table)
 
 
 def read_clustered(

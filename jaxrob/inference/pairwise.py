@@ -1,0 +1,134 @@
+"""A pairwise likelihood from a long table. Its units are the pairs that are present."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrob.inference.assembly import build_objective, examples_of, solve
+from jaxrob.inference.objective import Function, Functions
+from jaxrob.inference.parameters import Space, read_init
+from jaxrob.inference.result import Fit
+from jaxrob.inference.source import Source
+from jaxrob.inference.user_functions import (
+    Exact,
+    Parameters,
+    conformed,
+    explained,
+    trace_scalar,
+)
+from jaxrob.numerics.padding import bucket
+from jaxrob.numerics.precision import require_float64
+from jaxrob.numerics.tracing import trace
+from jaxrob.tables.columns import column_names, read_table, require_column
+from jaxrob.tables.pairs import choose_pairs
+from jaxrob.tables.units import Units, read_units
+
+
+def fit_pairwise(
+    loglik: Callable[[Parameters, Any, Any], Any],
+    data: Any,
+    *,
+    init: Mapping[str, Any],
+    cluster: Any = None,
+    coordinates: str | Sequence[str] = (),
+    distance: float | None = None,
+    pairs: Any = None,
+    pair_weights: Any = None,
+    sample: Callable[[Array, Parameters, Any], Any] | None = None,
+    weights: Any = None,
+    information: str | Exact | None = None,
+) -> Fit:
+    """Maximise Σ loglik(θ, row, other) over pairs of rows in the same cluster.
+
+    Args:
+        loglik: The log-likelihood of one pair.
+        data: A long table, with a row for each member. A row that misses a value is dropped.
+        init: Starting values, as in `fit`.
+        cluster: A column's name, or a label for each row. Without it the data are one series or
+            field, which needs ``sample`` or exact ``information``.
+        coordinates: The columns of time or place.
+        distance: Keeps only the pairs whose coordinates are at most this far apart.
+        pairs: In place of that, a list of pairs of positions in the table.
+        pair_weights: One for each pair in that list, or "size" for 1/(m − 1) in a cluster of m.
+        sample: ``sample(key, p, table)`` returns a dict of columns drawn for all rows at once. In
+            its table, the cluster column holds the codes 0, 1, 2, ….
+        weights: Case weights, the same for each row of a cluster.
+        information: As in `fit_loss`.
+    """
+    require_float64()
+    space, start = read_init(init)
+    coordinates = [coordinates] if isinstance(coordinates, str) else list(coordinates)
+    for name in coordinates:
+        require_column(name, column_names(data), "coordinates=")
+    label = cluster if isinstance(cluster, str) else "cluster"
+
+    def reader(row: Any) -> None:
+        loglik(space.placeholders(), row, row)
+        for name in coordinates:
+            row[name]
+        if sample:
+            sample(jax.random.key(0), space.placeholders(), _WholeColumns(data, row, label))
+
+    with explained("The log-likelihood"):
+        units = read_units(data, weights, reader, cluster=cluster)
+    chosen = choose_pairs(units.table, units.codes, coordinates, distance, pairs, pair_weights)
+    require_cluster_weights(units)
+    theta, row = examples_of(space, units)
+    loss = trace_scalar(
+        "The log-likelihood",
+        lambda theta, pair: -jnp.asarray(loglik(space.named(theta), *pair)),
+        theta,
+        (row, row),
+    )
+    functions = Functions(loss, sample and _trace_sampler(sample, space, units, label))
+    objective = build_objective(space, units, functions, information, pairs=chosen)
+    source = Source("Pairwise likelihood fit", units)
+    return Fit(objective, solve(objective, start, source, 1), source)
+
+
+def require_cluster_weights(units: Units) -> None:
+    """A case weight counts a whole cluster."""
+    codes = units.codes
+    last = np.zeros(codes.max() + 1)
+    last[codes] = units.weights
+    for row in np.flatnonzero(last[codes] != units.weights)[:1]:
+        raise ValueError(
+            f"The weight in row {units.table.index[row]} differs from others in its cluster. Give "
+            "each cluster one weight, or weigh pairs with pair_weights=."
+        )
+
+
+class _WholeColumns(Mapping[str, Any]):
+    """Stands in for the table that a sampler reads, and passes on which columns it reads."""
+
+    def __init__(self, data: Any, row: Any, label: str) -> None:
+        self.row, self.label, self.count = row, label, len(read_table(data, []))
+
+    def __getitem__(self, name: str) -> Any:
+        cell = jnp.zeros((), int) if name == self.label else self.row[name]
+        return jnp.broadcast_to(cell, (self.count, *cell.shape))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.row)
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+
+def _trace_sampler(sample: Callable[..., Any], space: Space, units: Units, label: str) -> Function:
+    """The user's sampler sees no padding, which would repeat a time or a place."""
+    count, codes = len(units.table), {label: units.codes} if units.clusters else {}
+
+    def draw(key: Array, theta: Array, padded: Any) -> Any:
+        table = jax.tree.map(lambda column: column[:count], padded)
+        return conformed(sample(key, space.named(theta), table | codes), table)
+
+    padded = jax.tree.map(
+        lambda a: jax.ShapeDtypeStruct((bucket(count), *a.shape[1:]), a.dtype), units.data
+    )
+    with explained("The sampler"):
+        return trace(draw, jax.random.key(0), examples_of(space, units)[0], padded)[0]

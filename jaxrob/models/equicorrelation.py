@@ -1,0 +1,116 @@
+"""Normal clusters whose members all have the same correlation."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxrob.inference.assembly import build_objective, solve
+from jaxrob.inference.checks import require_choice
+from jaxrob.inference.information import observed
+from jaxrob.inference.objective import Functions, Objective
+from jaxrob.inference.parameters import between, positive, read_init
+from jaxrob.inference.result import Fit
+from jaxrob.inference.source import Source
+from jaxrob.inference.user_functions import Exact
+from jaxrob.numerics.precision import require_float64
+from jaxrob.tables.units import read_matrix
+
+
+def equicorrelated(
+    matrix: Any, *, likelihood: str = "pairwise", information: str | Exact | None = None
+) -> Fit:
+    """The mean "mu", variance "sigma2" and correlation "rho" of normal clusters, one to a row.
+
+    The "pairwise" and the "full" ``likelihood`` have the same maximum, but other tests. Expected
+    K and J are exact. A row that misses a value is dropped; `jaxrob.fit_pairwise` can keep it.
+
+    >>> rows = [[1.0, 2.0, 3.0], [4.0, 6.0, 5.0], [9.0, 7.0, 8.0], [2.0, 2.0, 5.0]]
+    >>> equicorrelated(rows).params.round(2).to_dict()
+    {'mu': 4.5, 'sigma2': 6.25, 'rho': 0.76}
+    """
+    require_float64()
+    is_full = require_choice("likelihood", likelihood, ("pairwise", "full")) == "full"
+    units = read_matrix(matrix)
+    values, size = units.data, units.data.shape[1]
+    if size < 2 or not np.ptp(values, axis=1).any() or not np.ptp(values.mean(axis=1)):
+        raise ValueError(
+            "matrix needs a row for each cluster and at least two columns, with values that vary "
+            "both within the rows and between them."
+        )
+    rho = (size * values.mean(axis=1).var() / values.var() - 1) / (size - 1)
+    init = {"mu": values.mean(), "sigma2": positive(values.var())}
+    space, start = read_init(init | {"rho": between(-1 / (size - 1), 1, rho)})
+    loss = Partial(_full_loss if is_full else _pairwise_loss)
+    functions = Functions(
+        loss,
+        Partial(_sample),
+        components=None if is_full else Partial(_pair_losses),
+        exact=Partial(_exact),
+    )
+    objective = build_objective(space, units, functions, information)
+    source = Source(f"Equicorrelated normal: {likelihood} likelihood", units)
+    return Fit(objective, solve(objective, start, source, 1), source)
+
+
+def normal_loss(size: int, between: Array, within: Array, variance: Array, rho: Array) -> Array:
+    """−log f of equicorrelated normals, from their sums of squares along the mean and across it."""
+    along, across = variance * (1 + (size - 1) * rho), variance * (1 - rho)
+    volume = jnp.log(2 * np.pi * along) + (size - 1) * jnp.log(2 * np.pi * across)
+    return (volume + between / along + within / across) / 2
+
+
+def pair_loss(first: Array, second: Array, variance: Array, rho: Array) -> Array:
+    """The same for a pair of residuals."""
+    return normal_loss(2, (first + second) ** 2 / 2, (first - second) ** 2 / 2, variance, rho)
+
+
+def _full_loss(theta: Array, y: Array) -> Array:
+    return normal_loss(len(y), len(y) * (y.mean() - theta[0]) ** 2, len(y) * y.var(), *theta[1:])
+
+
+def _pair_losses(theta: Array, y: Array) -> Array:
+    first, second = (y[index] - theta[0] for index in np.triu_indices(len(y), 1))
+    return pair_loss(first, second, *theta[1:])
+
+
+def _pairwise_loss(theta: Array, y: Array) -> Array:
+    """The sum of `_pair_losses`, from the mean squares of the pairs."""
+    size = len(y)
+    within = y.var() * size / (size - 1)
+    between = 2 * (y.var() + (y.mean() - theta[0]) ** 2) - within
+    return size * (size - 1) / 2 * normal_loss(2, between, within, *theta[1:])
+
+
+def _from_parts(theta: Array, level: Array, contrasts: Array) -> Array:
+    """A cluster, from a standard normal mean and standard normal deviations from a mean."""
+    (mu, sigma2, rho), size = theta, len(contrasts)
+    along = level * jnp.sqrt((1 + (size - 1) * rho) / size)
+    return mu + jnp.sqrt(sigma2) * (along + jnp.sqrt(1 - rho) * contrasts)
+
+
+def _sample(key: Array, theta: Array, y: Array) -> Array:
+    z = jax.random.normal(key, y.shape)
+    return _from_parts(theta, z.mean() * np.sqrt(len(y)), z - z.mean())
+
+
+def _exact(theta: Array, objective: Objective) -> tuple[Array, Array, Array]:
+    """A score is quadratic in the mean and linear in the sum of squares, so six nodes are exact.
+
+    Each component is a likelihood, so M is K.
+    """
+    size = objective.data.shape[1]
+    root = np.sqrt((size + 1) / 2)  # Gauss and Laguerre's two nodes for χ² on size − 1 df
+    squares, shares = 2 * root * (root + np.array([-1, 1])), (1 + np.array([1, -1]) / root) / 2
+    levels, masses = np.sqrt(3) * np.array([-1, 0, 1]), np.array([1, 4, 1]) / 6
+    contrasts = np.sqrt(squares / 2)[:, None] * (np.eye(size)[0] - np.eye(size)[1])
+    nodes = jax.vmap(_from_parts, (None, 0, 0))(
+        theta, jnp.repeat(levels, 2), jnp.tile(contrasts, (3, 1))
+    )
+    weights = jnp.sum(objective.weights) * np.outer(masses, shares).ravel()
+    sensitivity, variability = observed(replace(objective, data=nodes, weights=weights), theta)
+    return sensitivity, variability, sensitivity

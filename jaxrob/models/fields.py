@@ -1,0 +1,161 @@
+"""A stationary Gaussian random field, by the likelihood of its near pairs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from numpy.typing import NDArray
+
+from jaxrob.inference.checks import require_choice
+from jaxrob.inference.objective import Function, Functions, Objective
+from jaxrob.inference.parameters import positive
+from jaxrob.inference.user_functions import Exact
+from jaxrob.models.design import Design, linear_predictor
+from jaxrob.models.equicorrelation import pair_loss
+from jaxrob.models.predicting import PredictingFit, fit_pairs
+from jaxrob.numerics.precision import require_float64
+from jaxrob.tables.pairs import choose_pairs, places_of
+
+_MOST_SITES = 4000  # for the dense covariance that J and the sampler need
+_NEIGHBOURS = 8
+_CORRELATIONS = {
+    "exponential": lambda d: jnp.exp(-d),
+    "matern32": lambda d: (1 + d) * jnp.exp(-d),
+    "matern52": lambda d: (1 + d + d**2 / 3) * jnp.exp(-d),
+    "gaussian": lambda d: jnp.exp(-(d**2)),
+}
+
+
+def gaussian_field(
+    formula: str,
+    data: Any,
+    *,
+    coordinates: str | Sequence[str],
+    distance: float | None = None,
+    correlation: str = "exponential",
+    nugget: bool = False,
+    cluster: Any = None,
+    information: str | Exact | None = None,
+) -> PredictingFit:
+    """A linear mean, and the covariance "sigma2"·c(d / "range") between places d apart.
+
+    Args:
+        formula: The response and its mean.
+        data: A row for each place.
+        coordinates: The columns of time or place.
+        distance: The farthest pairs to use; by default a typical place has eight neighbours.
+        correlation: c is "exponential", "matern32", "matern52" or "gaussian".
+        nugget: Adds independent noise, with the variance "nugget".
+        cluster: Independent replicates of the field, as a column's name or a label for each row.
+        information: "expected" is exact, for up to 4,000 rows. It is the default, unless there are
+            more rows than that, in replicates.
+    """
+    require_float64()
+    shape = Partial(_CORRELATIONS[require_choice("correlation", correlation, _CORRELATIONS)])
+    names = [coordinates] if isinstance(coordinates, str) else list(coordinates)
+    design = Design.read(formula, data, None, cluster, ("sigma2", "range", "nugget"), names)
+    units, rows = design.units, design.units.data
+    is_small = len(units.table) <= _MOST_SITES
+    if not is_small and cluster is None and not callable(information):
+        raise ValueError(
+            f"A single field may have {_MOST_SITES:,} places, and this has {len(units.table):,}. "
+            "Give distant blocks as cluster=, or use fit_pairwise with a sampler of your own."
+        )
+    places = places_of(units.table, names)
+    codes = units.codes
+    distance = _usual_distance(places, codes) if distance is None else distance
+    pairs = choose_pairs(units.table, codes, names, distance)
+    gaps = np.linalg.norm(places[pairs.rows[:, 0]] - places[pairs.rows[:, 1]], axis=1)
+    if not nugget and not gaps.all():
+        first, second = units.table.index[pairs.rows[gaps.argmin()]]
+        raise ValueError(f"Rows {first} and {second} are at the same place. Use nugget=True.")
+    beta = design.least_squares(rows["y"])
+    residuals = rows["y"] - linear_predictor(beta, rows)
+    if (variance := residuals.var()) <= 1e-24 * np.mean(rows["y"] ** 2):
+        raise ValueError(f"The mean fits {design.parts.response!r} exactly, so there is no field.")
+    near = np.clip(residuals[pairs.rows].prod(axis=1).mean() / variance, 0.1, 0.9)
+    init = {"sigma2": positive(variance), "range": positive(-gaps.mean() / np.log(near))}
+    init |= {"nugget": positive(variance / 5)} if nugget else {}
+    functions = Functions(Partial(_loss, shape))
+    if is_small:
+        functions = functions._replace(
+            sampler=Partial(_sample, shape), exact=Partial(_exact, shape)
+        )
+    title = (
+        f"Gaussian field of {design.parts.response} ({correlation}, pairs within {distance:.4g})"
+    )
+    columns = {"place": places, "cluster": codes}
+    return fit_pairs(title, design, columns, beta, init, functions, pairs, information, np.positive)
+
+
+def _usual_distance(places: NDArray, codes: NDArray) -> float:
+    from scipy.spatial import KDTree
+
+    largest = places[codes == np.bincount(codes).argmax()]
+    gaps = KDTree(largest).query(largest, [min(_NEIGHBOURS + 1, len(largest))])[0]
+    return float(np.median(gaps)) or 1.0
+
+
+def _moments(shape: Function, theta: Array, row: Any, other: Any) -> tuple[Array, Array]:
+    """The variance, and the covariance between two different rows."""
+    sigma2, reach, *nugget = theta[row["x"].shape[-1] :]
+    squares = sum((a - b) ** 2 for a, b in zip(row["place"].T, other["place"].T, strict=True))
+    return sigma2 + sum(nugget), sigma2 * shape(jnp.sqrt(squares).T / reach)
+
+
+def _loss(shape: Function, theta: Array, pair: tuple[Any, Any]) -> Array:
+    variance, covariance = _moments(shape, theta, *pair)
+    first, second = (row["y"] - linear_predictor(theta, row) for row in pair)
+    return pair_loss(first, second, variance, covariance / variance)
+
+
+def _covariance(shape: Function, theta: Array, rows: Any) -> Array:
+    down = rows | {"place": rows["place"][:, None]}
+    variance, covariances = _moments(shape, theta, down, rows | {"place": rows["place"][None]})
+    linked = (rows["cluster"][:, None] == rows["cluster"]) * jnp.outer(rows["real"], rows["real"])
+    return jnp.where(jnp.eye(len(linked), dtype=bool), variance, linked * covariances)
+
+
+def _sample(shape: Function, key: Array, theta: Array, rows: Any) -> Array:
+    covariance = _covariance(shape, theta, rows)
+    # A smooth field's covariance is singular to rounding.
+    root = jnp.linalg.cholesky(covariance * (1 + 1e-10 * jnp.eye(len(covariance))))
+    return linear_predictor(theta, rows) + root @ jax.random.normal(key, (len(root),))
+
+
+def _exact(shape: Function, theta: Array, objective: Objective) -> tuple[Array, Array, Array]:
+    """A score is bᵀe + ½eᵀAe and a constant, for residuals e; so J = bᵀΣb + ½tr(AΣAΣ).
+
+    Each component is a likelihood, so M is K.
+    """
+    rows = objective.data
+    count, own = len(rows["y"]), slice(rows["x"].shape[1], None)
+
+    def of_pair(pair: tuple[Any, Any]) -> tuple[Array, Array, Array]:
+        def score(residuals: Array, at: Array = theta) -> Array:
+            shifted = zip(pair, residuals, strict=True)
+            moved = [row | {"y": linear_predictor(theta, row) + e} for row, e in shifted]
+            return jax.grad(_loss, 1)(shape, at, tuple(moved))
+
+        variance, covariance = _moments(shape, theta, *pair)
+        axes = jnp.sqrt(variance + np.array([[1], [-1]]) * covariance) * np.array([[1, 1], [1, -1]])
+        # The Hessian is quadratic in e too, so these four points give its mean.
+        hessians = jax.vmap(jax.jacfwd(score, 1), (0, None))(jnp.concatenate([axes, -axes]), theta)
+        zero = jnp.zeros(2)
+        return hessians.mean(axis=0), jax.jacfwd(score)(zero), jax.hessian(score)(zero)[own]
+
+    hessians, slopes, bends = (
+        (part.T * objective.weights).T for part in jax.vmap(of_pair)(objective.units)
+    )
+    sigma, sensitivity = _covariance(shape, theta, rows), hessians.sum(axis=0)
+    linear = jax.ops.segment_sum(jax.lax.collapse(slopes.mT, 0, 2), objective.pairs.ravel(), count)
+    places = objective.pairs[:, :, None], objective.pairs[:, None]
+    products = jax.lax.map(
+        lambda bend: jnp.zeros((count, count)).at[places].add(bend) @ sigma, bends.swapaxes(0, 1)
+    )
+    quadratic = jnp.einsum("aij,bji->ab", products, products) / 2
+    return sensitivity, (linear.T @ sigma @ linear).at[own, own].add(quadratic), sensitivity

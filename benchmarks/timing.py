@@ -25,7 +25,7 @@ invisible(eval(str2lang(arguments[4])))
 run <- function() system.time(eval(str2lang(arguments[1])))[["elapsed"]]
 times <- run()
 while (sum(times) < 3 && length(times) < 15) times <- c(times, run())
-cat(median(times))
+cat("\\n", median(times))
 """
 
 
@@ -59,7 +59,9 @@ class InR:
             script.write_text(IN_R)
             self.data.to_csv(table, index=False)
             command = ["Rscript", script, self.expression, table, self.package, self.setup]
-            return float(subprocess.run(command, capture_output=True, check=True).stdout)
+            return float(
+                subprocess.run(command, capture_output=True, check=True).stdout.split()[-1]
+            )
 
 
 def once(call):

@@ -1,6 +1,5 @@
 """The sensitivity K and the variability J, as totals over the sample in the user's parameters."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,14 +9,12 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxrob.inference.checks import require_choice
+from jaxrob.inference.expectation import in_batches, simulated
 from jaxrob.inference.objective import Function, Functions, Objective
 from jaxrob.numerics.matrices import inner, matmul, scaled_inverse
 from jaxrob.numerics.newton import expand
 
 KINDS = ("weighted", "expected", "empirical", "outer")
-# Simulate this many clusters, or fewer, but never the fewest, where each has very many terms.
-_SIMULATED_CLUSTERS, _FEWEST_CLUSTERS, _AFFORDABLE_TERMS = 20_000, 2000, 20_000_000
-_TERMS_AT_ONCE = 4096
 
 
 class Information(NamedTuple):
@@ -160,25 +157,8 @@ def _integrated(objective: Objective, theta: Array) -> Information:
         )
 
     outcomes, masses = objective.each(functions.quadrature, theta)
-    return _sum(one, (outcomes.swapaxes(0, 1), masses.T), len(objective.weights))
-
-
-def simulated(
-    objective: Objective, theta: Array, statistic: Callable[[Objective, Array], Any]
-) -> Any:
-    """The mean of a statistic over data sets from the sampler, always with the same keys."""
-    clusters, terms = len(objective.counts), len(objective.weights)
-    if (components := objective.functions.components) is not None:
-        terms = jax.eval_shape(objective.each, components, theta).size
-    affordable = max(_AFFORDABLE_TERMS // terms, _FEWEST_CLUSTERS // clusters)
-    count = 1 << (max(4, min(_SIMULATED_CLUSTERS // clusters, affordable)) - 1).bit_length()
-    keys = jax.random.split(jax.random.key(0), count)
-    total = _sum(
-        lambda key: statistic(objective.with_outcomes(objective.draw(key, theta)), theta),
-        keys,
-        terms,
-    )
-    return jax.tree.map(lambda part: part / count, total)
+    parts = in_batches(one, (outcomes.swapaxes(0, 1), masses.T), len(objective.weights))
+    return jax.tree.map(lambda part: part.sum(axis=0), parts)
 
 
 def held(objective: Objective, *matrices: Array) -> Objective:
@@ -189,13 +169,6 @@ def held(objective: Objective, *matrices: Array) -> Objective:
 
 def _constant(matrices: tuple[Array, ...], *_: Any) -> tuple[Array, ...]:
     return matrices
-
-
-def _sum(function: Callable[[Any], Any], cases: Any, cost: int) -> Any:
-    # A divisor of the count, so that no second program is needed for a remainder.
-    count = len(jax.tree.leaves(cases)[0])
-    at_once = max(k for k in range(1, max(_TERMS_AT_ONCE // cost, 1) + 1) if count % k == 0)
-    return jax.tree.map(lambda a: a.sum(axis=0), jax.lax.map(function, cases, batch_size=at_once))
 
 
 def outlyingness(objective: Objective, theta: Array) -> Array:

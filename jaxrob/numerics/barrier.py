@@ -16,9 +16,10 @@ def most_log_sum(columns: Array, weights: Array) -> Array:
 
     It is infinite unless zero is inside their convex hull. Its first two derivatives are exact.
     """
-    columns = jnp.where(weights > 0, columns, 0.0)
-    multipliers, outcome = _solve(*jax.lax.stop_gradient((columns, weights)))
+    counted = jnp.where(weights > 0, columns, 0.0)
+    multipliers, outcome = _solve(*jax.lax.stop_gradient((counted, weights)))
     shifts = matmul(jnp.where(outcome == _FOUND, multipliers, 0.0)[None], columns)[0]
+    shifts = jnp.where(shifts > -1, shifts, 0.0)  # of columns without weight
     # What one more Newton step would gain carries the multipliers' share of the derivatives.
     gain = _newton(columns / (1 + shifts), weights)[1]
     value = jnp.log1p(shifts) @ weights + gain / 2
@@ -37,12 +38,15 @@ def _solve(columns: Array, weights: Array) -> tuple[Array, Array]:
         multipliers, _, steps = state
         scaled = columns / (1 + matmul(multipliers[None], columns))
         step, gain = _newton(scaled, weights)
-        # With each argument changing by a share r, the sum still rises at a length 1/(1 − min r).
-        # If none falls, the step is the normal of a plane that has every point on one side.
+        # With each argument changing by a share r, the sum still rises at a length 1/(1 − min r),
+        # and a whole step gains if min r > −0.6. If no argument falls, the step is the normal of a
+        # plane that has every point on one side.
         fall = -jnp.min(matmul(step[None], scaled))
         unbounded = (fall <= 1 / _FARTHEST) | (steps == _MAX_STEPS)
-        outcome = jnp.where(gain < 1e-6, _FOUND, jnp.where(unbounded, _UNBOUNDED, _SEARCHING))
-        return multipliers + step / (1 + fall), jnp.where(jnp.isnan(gain), -1, outcome), steps + 1
+        outcome = jnp.where(gain < small, _FOUND, jnp.where(unbounded, _UNBOUNDED, _SEARCHING))
+        step /= jnp.where(fall < 0.6, 1.0, 1 + fall)
+        return multipliers + step, jnp.where(jnp.isnan(gain), -1, outcome), steps + 1
 
+    small = 1e-6 * jnp.max(weights).clip(max=1.0)
     first = jnp.zeros(len(columns)), jnp.array(_SEARCHING), jnp.array(0)
     return jax.lax.while_loop(lambda state: state[1] == _SEARCHING, advance, first)[:2]

@@ -7,7 +7,8 @@ from scipy import stats
 from scipy.spatial import distance_matrix
 
 from jaxrob import composite, models
-from jaxrob.inference.information import observed, simulated
+from jaxrob.inference.expectation import simulated
+from jaxrob.inference.information import observed
 
 RNG = np.random.default_rng(0)
 PLACES = RNG.random((150, 2))

@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxrob import datasets, families, models, scores
+from jaxrob import datasets, families, models, scores, studies
 from jaxrob.inference.checks import ConvergenceWarning, FitError
 from jaxrob.inference.confidence import ProfileWarning
 from jaxrob.inference.empirical import empirical_likelihood_ratio
@@ -40,5 +40,6 @@ __all__ = [
     "monte_carlo",
     "positive",
     "scores",
+    "studies",
     "weighted_chi2_logsf",
 ]

@@ -1,5 +1,17 @@
+import os
+
 import jax
 import pytest
+
+
+def pytest_configure(config):
+    """Most of a quick test's time is spent compiling, so compile it plainly."""
+    if config.option.markexpr == "not slow":
+        flags = "--xla_backend_optimization_level=0"
+        if jax.__version_info__ < (0, 11):
+            flags += " --xla_cpu_use_fusion_emitters=false"
+        os.environ.setdefault("XLA_FLAGS", flags)
+    os.environ["MPLBACKEND"] = "agg"
 
 
 @pytest.fixture(scope="session", autouse=True)

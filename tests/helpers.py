@@ -32,7 +32,7 @@ def reference(name):
 
 
 def table(name):
-    name = name.removesuffix(".csv").replace("starsCYG", "stars_cyg")
+    name = name.removesuffix(".csv").replace("starsCYG", "stars_cyg").removesuffix("_may_aug")
     if name in datasets.__all__:
         return getattr(datasets, name)()
     if name in ("mathachieve", "insteval"):

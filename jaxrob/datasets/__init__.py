@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import pandas as pd
 
-__all__ = ["newcomb", "penicillin", "sleepstudy", "stackloss", "stars_cyg"]
+__all__ = ["newcomb", "ohio", "ozone", "penicillin", "sleepstudy", "stackloss", "stars_cyg"]
 
 
 def _read(name: str) -> pd.DataFrame:
@@ -55,3 +55,21 @@ def stars_cyg() -> pd.DataFrame:
     tabled in R's robustbase.
     """
     return _read("stars_cyg")
+
+
+def ohio() -> pd.DataFrame:
+    """Wheeze, ``resp``, of 537 children (``id``) at four ``age``s from 9, and if mothers ``smoke``.
+
+    Fitzmaurice and Laird (1993), A likelihood-based method for analyzing longitudinal binary
+    responses, Biometrika 80, 141-151. As tabled in R's geepack.
+    """
+    return _read("ohio")
+
+
+def ozone() -> pd.DataFrame:
+    """Daily ``Ozone`` in ppb in New York, in the ``Month``s of May (5) and August (8) of 1973.
+
+    From the New York State Department of Conservation, in Chambers, Cleveland, Kleiner and Tukey
+    (1983), Graphical Methods for Data Analysis. As tabled in R's airquality.
+    """
+    return _read("ozone")

@@ -65,8 +65,11 @@ def profile_ratio(
     """−2·log R with the other parameters profiled out; NaN if that fails."""
     equations, top = surface(objective, solved, by_component)
     walk = minimum_at(equations, top, Interest(positions), target)
-    ratio = jnp.where(walk.ending == int(Ending.AT_EDGE), jnp.inf, 2 * (walk.value - top.value))
-    return jnp.where(walk.ending == int(Ending.LOST), jnp.nan, jnp.maximum(ratio, 0.0))
+    ratio, is_lost = jnp.maximum(2 * (walk.value - top.value), 0.0), walk.ending == int(Ending.LOST)
+    # A profile also ends as it nears the hull, where a typical value has lost 90% of its mass.
+    near_hull = ratio > 5 * jnp.sum(equations.estimating_values(solved.theta)[1])
+    is_outside = (walk.ending == int(Ending.AT_EDGE)) | (is_lost & near_hull)
+    return jnp.where(is_outside, jnp.inf, jnp.where(is_lost, jnp.nan, ratio))
 
 
 @functools.partial(jax.jit, static_argnames="count")

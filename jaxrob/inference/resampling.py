@@ -14,7 +14,10 @@ from jaxrob.inference import kernel
 from jaxrob.inference.batch import Batch
 from jaxrob.inference.checks import fitted_rows
 from jaxrob.inference.estimate import estimates_and_errors
+from jaxrob.inference.generation import ROW, Generator
 from jaxrob.inference.objective import Objective
+from jaxrob.inference.scored import Scored
+from jaxrob.inference.source import Source
 from jaxrob.simulation.runner import require_count, run_batch
 from jaxrob.tables.units import Units
 
@@ -49,6 +52,38 @@ def simulate(
             "correlations are not positive definite. Give others with params=."
         )
     return draws
+
+
+def generator(
+    objective: Objective, theta: NDArray, source: Source, params: Mapping[str, Any] | None
+) -> Generator:
+    """The model at ``theta``, with other values for ``params``."""
+    if objective.functions.sampler is None:
+        raise ValueError("Drawing data needs a model or a sampler. Fit with sample=.")
+    at: Any = np.asarray(objective.space.replaced(theta, params))
+    units, dist = source.units, source.modelled and source.modelled.prototype
+
+    def draw(key: Array) -> Any:
+        return jax.tree.map(lambda column: column[: len(units.table)], objective.draw(key, at))
+
+    @functools.cache
+    def centre() -> Any:
+        """What a change of scale keeps in place: the end of the support, or else the middle."""
+        support = getattr(dist, "support", None)
+        if isinstance(support, tuple) and isinstance(support[0], float | int) and support[0] == 0:
+            return 0.0
+        with jax.ensure_compile_time_eval():
+            if source.modelled is not None and hasattr(dist, "loc"):
+                middle = source.modelled.function(Scored.location, source.rule)
+                return np.asarray(objective.each(middle, at))[: len(units.table)]
+            return jax.vmap(draw)(jax.random.split(jax.random.key(0), 4096)).mean(axis=0)
+
+    def deviations(key: Array) -> dict[str, Array]:
+        return dict.fromkeys([ROW, *groups], draw(key) - centre())
+
+    groups = {"cluster": np.arange(len(units.table)) if units.clusters is None else units.codes}
+    truth = objective.space.named(at)
+    return Generator(truth, draw, deviations, groups, getattr(dist, "is_discrete", False))
 
 
 def read_outcomes(given: Any, units: Units, response: str | None, *, batched: bool) -> Any:

@@ -15,6 +15,7 @@ from jaxrob.inference.batch import Batch, Bootstrap
 from jaxrob.inference.checks import fitted_rows
 from jaxrob.inference.efficiency import efficiencies, slopes_of
 from jaxrob.inference.estimate import Estimate
+from jaxrob.inference.generation import Generator
 from jaxrob.inference.hypotheses import information_at
 from jaxrob.inference.information import of_equations
 from jaxrob.inference.likelihoods import LogLikelihood, adjusted
@@ -179,6 +180,11 @@ class Fit(Tested):
         """
         theta = np.asarray(self._estimate().solved.theta)
         return resampling.simulate(self._objective, theta, self._units, count, seed, params)
+
+    def generator(self, params: Mapping[str, Any] | None = None) -> Generator:
+        """The model as a pure function: ``generator().draw(key)`` is one row of `simulate`."""
+        theta = np.asarray(self._estimate().solved.theta)
+        return resampling.generator(self._objective, theta, self._source, params)
 
     def refit(self, y: Any, *, search: bool = True) -> Batch:
         """Fit each of many responses or data sets, stacked as `simulate` returns them."""

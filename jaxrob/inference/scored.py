@@ -50,6 +50,10 @@ class Scored:
         tail = getattr(type(dist), "tail_probability", Distribution.tail_probability)
         return jnp.min(tail(dist, row[self.response]))
 
+    def location(self, theta: Array, row: Any) -> Array:
+        """The distribution's ``loc``, in the shape of the response."""
+        return jnp.broadcast_to(self.distribution(theta, row).loc, row[self.response].shape)
+
     def weight(self, theta: Array, row: Any) -> Array:
         """A power rule's own weight."""
         assert isinstance(self.rule, PowerRule)

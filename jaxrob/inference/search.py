@@ -27,7 +27,7 @@ from jaxrob.numerics.select import choose
 FITS_TOO_FEW = len(Outcome)  # one more way to fail
 _SUBSETS = 16
 _CENTRAL = 0.01
-_SEARCHED_UNITS = 1024
+_SEARCHED_UNITS = 512
 
 # A stage is where it starts, which rows it fits, and the most Newton steps that it may take.
 _GO_ON, _FROM_INIT, _FROM_LIKELIHOOD = range(3)
@@ -66,8 +66,8 @@ def search(objective: Objective, start: Array) -> Minimum:
     """The estimate, in unconstrained parameters."""
     if objective.functions.log_density is None:
         return descend(objective, start)
-    count, wanted = len(objective.weights), max(_SEARCHED_UNITS, 20 * len(start))
-    if count <= 2 * wanted:
+    count, wanted = len(objective.weights), max(_SEARCHED_UNITS, 30 * len(start))
+    if count <= 4 * wanted:
         return _from_many_starts(objective, start)
 
     # A parameter that the subsample does not inform keeps the value that the likelihood gives it.

@@ -1,5 +1,6 @@
 """Variance components as standard deviations and correlations."""
 
+import functools
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -28,25 +29,30 @@ class Names:
         }
 
     def components(self, sigma: Any, covariances: list[Any]) -> pd.DataFrame:
-        """A row for each fit. A correlation is NaN where one of its variances is zero."""
+        """A row for each fit."""
+        return pd.DataFrame(self.named_components(np.atleast_1d(sigma), covariances))
+
+    def named_components(self, sigma: Any, covariances: list[Any]) -> dict[str, Any]:
+        """A correlation is NaN where one of its variances is zero."""
         columns: dict[str, Any] = {}
         for group, terms in self.groups:
             for t in terms:
                 names, covariance = self.effects[t], covariances[t]
-                deviations = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
+                xp = covariance.__array_namespace__()
+                deviations = xp.sqrt(xp.diagonal(covariance, axis1=-2, axis2=-1))
                 columns |= {f"sd({n} | {group})": deviations[..., i] for i, n in enumerate(names)}
                 scale = outer(deviations, deviations)
-                correlations = np.clip(covariance / np.where(scale > 0, scale, np.nan), -1, 1)
+                correlations = xp.clip(covariance / xp.where(scale > 0, scale, np.nan), -1, 1)
                 if (pattern := self.patterns[t]) is None:
                     for i, j in combinations(range(len(names)), 2):
                         columns[f"corr({names[i]}, {names[j]} | {group})"] = correlations[..., i, j]
                 elif pattern.name != "diag":
                     columns[f"{pattern.name}({group})"] = shared_correlation(pattern, correlations)
-        return pd.DataFrame(columns | {"sigma": np.atleast_1d(sigma)})
+        return columns | {"sigma": sigma}
 
 
 def shared_correlation(pattern: Pattern, correlations: Any) -> Any:
     """The ρ of a "cs" or "ar1" matrix, from any pair that has it."""
-    size = correlations.shape[-1]
+    size, xp = correlations.shape[-1], correlations.__array_namespace__()
     pairs = np.eye(size, k=1, dtype=bool) if pattern.name == "ar1" else ~np.eye(size, dtype=bool)
-    return np.fmax.reduce(correlations[..., pairs], axis=-1)
+    return functools.reduce(xp.fmax, xp.moveaxis(correlations[..., pairs], -1, 0))

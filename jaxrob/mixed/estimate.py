@@ -10,12 +10,14 @@ from jax import Array
 from jax.scipy.special import betainc
 from jax.typing import ArrayLike
 
+from jaxrob.inference.checks import require_probability
 from jaxrob.inference.references import TestResult
 from jaxrob.mixed.components import Names
 from jaxrob.mixed.kernel import Model, Parameters
-from jaxrob.mixed.satterthwaite import uncertainty
+from jaxrob.mixed.satterthwaite import Uncertainty, uncertainty
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.matrices import inverse
+from jaxrob.numerics.roots import bisect
 
 
 @jax.tree_util.register_dataclass
@@ -53,26 +55,40 @@ class MixedEstimate:
         """The covariance of the random effects, by grouping factor."""
         return self.names.by_group(self.fitted.masked().covariances)
 
+    @property
+    def components(self) -> dict[str, Array]:
+        """The standard deviations and correlations, named as in `MixedFit.components`."""
+        fitted = self.fitted.masked()
+        return self.names.named_components(fitted.sigma, fitted.covariances)
+
+    def interval(self, name: str, level: float = 0.95) -> Array:
+        """The two ends of a coefficient's t interval."""
+        df, tail = self.test({name: 0.0}).df, 1 - require_probability("level", level)
+
+        def is_inside(log_t: Array) -> Array:
+            return betainc(df / 2, 0.5, df / (df + jnp.exp(2 * log_t))) > tail
+
+        size = jnp.exp(bisect(is_inside, -20.0, 30.0, 45))
+        return self.params[name] + size * self.bse[name] * jnp.array([-1.0, 1.0])
+
     def pvalue(self, name: str, value: ArrayLike = 0.0) -> Array:
         """The two-sided p-value of a coefficient, on Satterthwaite's degrees of freedom."""
         return jnp.asarray(self.test({name: value}).pvalue)
 
     def test(self, null: Mapping[str, Any]) -> TestResult:
         """The F test of the coefficients' values in ``null``. Its df is the denominator's."""
-        positions, values = self.names.space.select(null)
-        return _f_test(self, jnp.eye(len(self.names.space.lows))[positions], values)
+        # JAX has no derivative of the F distribution in its degrees of freedom.
+        spread = uncertainty(*jax.lax.stop_gradient((self.model, self.y, self.fitted)))
+        return _f_test(self.fitted, spread, *self.names.space.select(null))
 
     def __repr__(self) -> str:
         return f"MixedEstimate(params={self.params}, converged={self.converged})"
 
 
 @jax.jit
-def _f_test(estimate: MixedEstimate, contrasts: Array, values: Array) -> TestResult:
-    fitted, count = estimate.fitted.masked(), len(values)
+def _f_test(fitted: Parameters, spread: Uncertainty, positions: Array, values: Array) -> TestResult:
+    fitted, count, contrasts = fitted.masked(), len(values), jnp.eye(len(fitted.beta))[positions]
     gap = contrasts @ fitted.beta - values
     statistic = gap @ inverse(contrasts @ fitted.cov_beta @ contrasts.T) @ gap / count
-    # JAX has no derivative of the F distribution in its degrees of freedom.
-    df = uncertainty(*jax.lax.stop_gradient((estimate.model, estimate.y, fitted))).joint_df(
-        contrasts
-    )
+    df = spread.joint_df(contrasts)
     return TestResult(statistic, df, betainc(df / 2, count / 2, df / (df + count * statistic)))

@@ -95,7 +95,8 @@ def fit_mixed(
 
 
 def _run(model: kernel.Model, y: NDArray) -> tuple[kernel.Parameters, kernel.Details]:
-    if not model.problem.layout.is_large:
+    # A progress bar would make an accelerator wait for the host.
+    if not model.problem.layout.is_large or jax.default_backend() != "cpu":
         return jax.device_get(kernel.fit(model, y))
     with watching("Fitting") as watcher:
         return jax.device_get(kernel.fit(model, y, watcher))

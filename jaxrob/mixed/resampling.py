@@ -1,9 +1,10 @@
 """Simulated responses, and batches of refits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 import pandas as pd
 from jax import Array
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from jaxrob.inference.batch import Batch
 from jaxrob.inference.checks import require_choice
+from jaxrob.inference.generation import ROW, Generator
 from jaxrob.mixed import kernel
 from jaxrob.mixed.components import Names
 from jaxrob.mixed.frame import Frame
@@ -40,32 +42,64 @@ class VarianceTest:
     failures: int  # refits that failed, which count against rejecting
 
 
-def simulate(
-    frame: Frame, estimates: dict[str, Any], params: Mapping[str, Any] | None, count: int, seed: int
-) -> NDArray:
-    """Normal responses. Each source has its own stream, so a longer run extends a shorter one."""
-    require_count(count)
+def read_truth(estimates: dict[str, Any], params: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The estimates, with other values for ``params``."""
     truth = dict(estimates)
     for name, value in ({} if params is None else params).items():
-        truth[require_choice("A name in params", name, estimates)] = require_finite(
-            value, repr(name)
-        )
+        require_choice("A name in params", name, estimates)
+        truth[name] = require_finite(value, repr(name))
     if truth["sigma"] < 0:
         raise ValueError(f"'sigma' is {truth['sigma']}. Give a value of 0 or more.")
-    errors, *sources = np.random.default_rng(seed).spawn(1 + len(frame.groupings))
-    y = errors.standard_normal((count, len(frame.table))) * (
-        truth["sigma"] / np.sqrt(frame.weights)
+    return truth
+
+
+def simulate(frame: Frame, truth: dict[str, Any], count: int, seed: int) -> NDArray:
+    """Normal responses. Each source has its own stream, so a longer run extends a shorter one."""
+    require_count(count)
+    streams = np.random.default_rng(seed).spawn(1 + len(frame.groupings))
+    parts = _deviations(frame, truth, lambda k, shape: streams[k].standard_normal((count, *shape)))
+    return sum((part for _, part in parts), _mean(frame, truth))
+
+
+def generator(frame: Frame, names: Names, truth: dict[str, Any]) -> Generator:
+    """The same model, as pure functions of a key."""
+
+    def deviations(key: Array) -> dict[str, Array]:
+        def normal(source: int, shape: tuple[int, ...]) -> Array:
+            return jax.random.normal(jax.random.fold_in(key, source), shape)
+
+        return dict(_deviations(frame, truth, normal))
+
+    covariances: list[Any] = [None] * len(names.effects)
+    for group, terms in names.groups:
+        whole, effects = np.atleast_2d(truth[group]), frame.effects(group)
+        _root(group, whole, len(effects))
+        for t in terms:
+            own = [effects.index(effect) for effect in names.effects[t]]
+            covariances[t] = whole[np.ix_(own, own)]
+    values = {name: np.asarray(truth[name]) for name in frame.fixed.names}
+    return Generator(
+        values | names.named_components(np.asarray(truth["sigma"]), covariances),
+        lambda key: sum(deviations(key).values(), _mean(frame, truth)),
+        deviations,
+        {name: grouping.codes for name, grouping in frame.groupings.items()},
     )
-    y += frame.offset + frame.fixed.values @ [truth[name] for name in frame.fixed.names]
-    for (name, grouping), source in zip(frame.groupings.items(), sources, strict=True):
+
+
+def _mean(frame: Frame, truth: dict[str, Any]) -> Any:
+    return frame.offset + frame.fixed.values @ [truth[name] for name in frame.fixed.names]
+
+
+def _deviations(
+    frame: Frame, truth: dict[str, Any], normal: Callable[[int, tuple[int, ...]], Any]
+) -> Iterator[tuple[str, Any]]:
+    """The errors, and what each factor adds, from ``normal(source, shape)``."""
+    yield ROW, normal(0, (len(frame.table),)) * (truth["sigma"] / np.sqrt(frame.weights))
+    for source, (name, grouping) in enumerate(frame.groupings.items(), 1):
         columns = frame.columns(name)
-        for loading, effects in zip(
-            (columns @ _root(name, truth[name], columns.shape[1])).T,
-            np.moveaxis(source.standard_normal((count, grouping.count, columns.shape[1])), -1, 0),
-            strict=True,
-        ):
-            y += loading * effects[:, grouping.codes]
-    return y
+        loadings = (columns @ _root(name, truth[name], columns.shape[1])).T
+        effects = normal(source, (grouping.count, len(loadings)))
+        yield name, sum(row * effects[..., grouping.codes, j] for j, row in enumerate(loadings))
 
 
 def variance_test(

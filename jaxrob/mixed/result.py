@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxrob.inference.checks import FitError, fitted_rows, require_choice
+from jaxrob.inference.generation import Generator
 from jaxrob.inference.parameters import read_init
 from jaxrob.inference.references import TestResult
 from jaxrob.mixed import (
@@ -311,9 +312,11 @@ class MixedFit(Summarised):
         ``params`` replaces some estimates: coefficients by name, "sigma", and a covariance by the
         name of its grouping factor.
         """
-        self._require_convergence()
-        truth = {**self.params, "sigma": self.sigma, **self.cov_re}
-        return resampling.simulate(self._frame, truth, params, count, seed)
+        return resampling.simulate(self._frame, self._truth(params), count, seed)
+
+    def generator(self, params: Mapping[str, Any] | None = None) -> Generator:
+        """The model as a pure function: ``generator().draw(key)`` is one response."""
+        return resampling.generator(self._frame, self._names, self._truth(params))
 
     def refit(self, y: Any) -> MixedBatch:
         """Fit each row of ``y`` as a response."""
@@ -347,6 +350,10 @@ class MixedFit(Summarised):
             tuple(tuple(terms[i].names) for i in order),
             tuple(terms[i].pattern for i in order),
         )
+
+    def _truth(self, params: Mapping[str, Any] | None) -> dict[str, Any]:
+        self._require_convergence()
+        return resampling.read_truth({**self.params, "sigma": self.sigma, **self.cov_re}, params)
 
     def _deletions(self, clusters: NDArray) -> Deletions:
         return influence.cluster_deletions(self._model, self._fitted, self._details, clusters)

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.lbfgs import approach
-from jaxrob.numerics.matrices import diagonal, eigh, matmul
+from jaxrob.numerics.matrices import diagonal
 from jaxrob.numerics.select import choose, first_that_holds
 
-_SINGULAR = 1e-13  # the smallest eigenvalue of a Hessian with a unit diagonal that is not rounding
+_SINGULAR = 1e-13  # the smallest pivot of a Hessian with a unit diagonal that is not rounding
 _LONGEST_BOUNDED_STEP = 2.0
 _MOST_FOR_NEWTON = 200  # parameters; with more, L-BFGS goes most of the way
 
@@ -101,11 +102,9 @@ def minimise(
         hessian = jnp.where(moving & moving[:, None], hessian, identity)
         curvature = jnp.abs(diagonal(hessian))
         units = jax.lax.rsqrt(jnp.where(curvature > 0, curvature, 1.0))
-        values, vectors = eigh(units * hessian * units[:, None])
-        along = matmul((units * gradient)[None], vectors)
-        scaled = along / jnp.maximum(jnp.abs(values), _SINGULAR / 10)
-        step = -units * matmul(scaled, vectors.T)[0] * moving
-        gain, convex = jnp.sum(along * scaled), values[0] > _SINGULAR
+        scaled, least = _downhill(units * hessian * units[:, None], units * gradient)
+        step = -units * scaled * moving
+        gain, convex = -jnp.sum(step * gradient), least > _SINGULAR
 
         # What the rounding of the point itself, and of the sum, can hide.
         blur = jnp.sum(moving * curvature * (1e-15 * point) ** 2)
@@ -165,6 +164,29 @@ def minimise(
     finishes = (outcome == int(Outcome.CONVERGED)) | (outcome == int(Outcome.FAR_ENOUGH))
     point = jnp.where(finishes, point + jnp.minimum(last.length, 1.0) * last.step, point)
     return Minimum(point, value - jnp.where(finishes, last.gain / 2, 0.0), outcome)
+
+
+def _downhill(hessian: Array, gradient: Array) -> tuple[Array, Array]:
+    """H⁻¹g for a unit diagonal, by elimination; and the least pivot.
+
+    Where H is not positive, Gill and Murray's pivots make it so. LAPACK would keep XLA from
+    compiling a small loop whole.
+    """
+    places = jnp.arange(len(gradient))
+    bound = jnp.maximum(jnp.max(jnp.abs(hessian)) / len(gradient), 1.0)
+
+    def eliminate(j: Array, table: Array) -> Array:
+        """The last two columns are g, and the pivots so far."""
+        row, here = table[j], (places == j)[:, None]
+        largest = jnp.max(jnp.where(places > j, row[:-2] ** 2, 0.0)) / bound
+        pivot = jnp.maximum(jnp.maximum(jnp.abs(row[j]), largest), _SINGULAR / 10)
+        reduced = jnp.where(here, row, table * pivot - table[:, j, None] * row) / pivot
+        return jnp.where(is_last, jnp.where(here, row[j], table), reduced)
+
+    table = jnp.column_stack([hessian, gradient, gradient])
+    is_last = np.arange(len(places) + 2) > len(places)
+    table = jax.lax.fori_loop(0, len(places), eliminate, table)
+    return table[:, -2], jnp.min(table[:, -1])
 
 
 def implicit(equations: Callable[[Array], Array], solution: Array) -> Array:

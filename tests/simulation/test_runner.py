@@ -1,10 +1,13 @@
+import json
+import shutil
+
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from jaxrob import monte_carlo
-from tests.helpers import compilations
+from tests.helpers import DATA, compilations
 
 
 def test_a_replicate_depends_on_the_seed_and_its_index_alone():
@@ -39,3 +42,43 @@ def test_compilations_are_counted():
 def test_bad_count(count):
     with pytest.raises(ValueError, match="count is"):
         monte_carlo(jax.random.normal, count)
+
+
+def test_a_checkpoint_is_used_and_is_refused_by_another_study(tmp_path):
+    def study(count=500, seed=0, shift=1.0):
+        return monte_carlo(
+            lambda key: jax.random.normal(key) + shift, count, seed=seed, checkpoint=path
+        )
+
+    def rewrite(**changes):
+        with np.load(path) as stored:
+            header, values = json.loads(str(stored["header"])), stored["0.0"][:300]
+        values[200] = 99.0
+        np.savez(path, header=json.dumps(header | changes), **{"0.0": values})
+
+    path = tmp_path / "study.npz"
+    first = study()
+    rewrite()
+    assert (study() == np.where(np.arange(500) == 200, 99, first)).all()
+    for other in ({"count": 400}, {"seed": 1}, {"shift": 1.0 + 1e-9}):
+        with pytest.raises(ValueError, match="cannot resume"):
+            study(**other)
+
+    rewrite(software="an earlier release", program="another")
+    with pytest.raises(ValueError, match="its results differ"):
+        study(shift=1.1)
+    assert study()[200] == 99
+    rewrite(format=2)
+    with pytest.raises(ValueError, match="a later jaxrob"):
+        study()
+    path.write_text("y,x")
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        study()
+    assert path.read_text() == "y,x"
+
+
+def test_a_checkpoint_of_format_1_opens(tmp_path):
+    path = shutil.copy(DATA / "checkpoint_format_1.npz", tmp_path)
+    draws = monte_carlo(jax.random.normal, 200, checkpoint=path)
+    assert draws[100] == 99
+    assert_allclose(draws[101:], monte_carlo(jax.random.normal, 200)[101:], rtol=1e-12)

@@ -1,0 +1,131 @@
+"""Runs every method on the data sets of every scenario."""
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrob.inference.checks import require_choice, require_probability
+from jaxrob.inference.generation import Generator
+from jaxrob.simulation.runner import monte_carlos, require_count
+from jaxrob.studies.contamination import draw_contaminated
+from jaxrob.studies.methods import Custom, FitFunction, Interval, Question, elements, value_of
+from jaxrob.studies.results import Study
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A design and a truth to draw data from.
+
+    Attributes:
+        data: What the methods' functions fit. It gives the sizes and the covariates. Its responses
+            only start the refits, and give the truth where ``params`` is silent.
+        params: True values, as in the fit's ``simulate``.
+        contamination: From `shift`, `scale` or `heavy_tails`; a function of a key and the response
+            that returns another; or a list of these.
+        null: Values of the targets to test too, for power.
+    """
+
+    data: Any
+    params: Mapping[str, Any] | None = None
+    contamination: Any = None
+    null: Mapping[str, float] | None = None
+
+
+def run(
+    scenarios: Mapping[Any, Scenario],
+    methods: Mapping[str, Interval | Custom | FitFunction],
+    count: int,
+    *,
+    targets: str | Sequence[str] | Mapping[str, Any] | None = None,
+    levels: Sequence[float] = (0.9, 0.95, 0.99),
+    intervals: float | None = 0.95,
+    model: FitFunction | None = None,
+    seed: int = 0,
+    checkpoint: str | os.PathLike | None = None,
+) -> Study:
+    """Apply each method to the same ``count`` data sets from each scenario.
+
+    Args:
+        scenarios: By name.
+        methods: By name: `Interval`, `Test` or `Custom`. A bare function stands for an `Interval`.
+        count: The number of replicates.
+        targets: Parameters' names, or a dict of functions of the parameters. By default, all.
+        levels: At which to report coverage, size and power. They come from p-values.
+        intervals: The level of the intervals whose length is reported. None is faster.
+        model: The function whose fit draws the data; by default the first method's.
+        seed: Scenarios share their random numbers, which sharpens comparisons.
+        checkpoint: A file to keep finished replicates in, and to resume from.
+    """
+    require_count(count)
+    levels = [require_probability("levels", level) for level in np.ravel(levels).tolist()]
+    if not isinstance(scenarios, Mapping) or not all(
+        isinstance(scenario, Scenario) for scenario in scenarios.values() or [None]
+    ):
+        raise ValueError(
+            "scenarios must be a dict of them by name, like {'clean': Scenario(data)}."
+        )
+    if not isinstance(methods, Mapping) or not methods:
+        raise ValueError("methods must be a dict of them by name, like {'robust': fit_function}.")
+    chosen = {n: m if isinstance(m, Interval | Custom) else Interval(m) for n, m in methods.items()}
+    fitters = [method.fit for method in chosen.values() if isinstance(method, Interval)]
+    if not (model or fitters) or not all(map(callable, fitters)):
+        raise ValueError(
+            "A study needs a function that fits a scenario's data, like lambda data: "
+            "models.regression('y ~ x', data), as a method or as model=."
+        )
+    model, questions, replicates = model or fitters[0], {}, {}
+    # Scenarios with the same data share their fits, and one compiled program.
+    for data in {id(scenario.data): scenario.data for scenario in scenarios.values()}.values():
+        fits = {function: function(data) for function in dict.fromkeys([model, *fitters])}
+        alike = {name: scenario for name, scenario in scenarios.items() if scenario.data is data}
+        draws = []
+        for name, scenario in alike.items():
+            generator = fits[model].generator(scenario.params)
+            questions[name] = _ask(targets, generator, scenario.null or {}, intervals)
+            draws.append(functools.partial(draw_contaminated, generator, scenario.contamination))
+        for index, name in enumerate(alike):
+            replicates[name] = _replicate(draws, index, chosen, fits, questions[name])
+    results = monte_carlos(replicates, count, seed, checkpoint)
+    return Study(results, {name: questions[name] for name in scenarios}, list(chosen), levels)
+
+
+def _ask(
+    targets: Any, generator: Generator, null: Mapping[str, float], level: float | None
+) -> Question:
+    targets = [targets] if isinstance(targets, str) else targets or list(elements(generator.truth))
+    targets = dict(targets) if isinstance(targets, Mapping) else {name: name for name in targets}
+    truth = {label: float(value_of(target, generator.truth)) for label, target in targets.items()}
+    for label in null:
+        require_choice("A name in null", label, targets)
+    return Question(targets, truth, null, level and require_probability("intervals", level))
+
+
+def _replicate(
+    draws: Sequence[Callable[[Array], Any]],
+    index: int,
+    methods: dict[str, Interval | Custom],
+    fits: dict[FitFunction, Any],
+    question: Question,
+) -> Callable[[Array], Any]:
+    def replicate(key: Array) -> list[Any]:
+        y = jax.lax.switch(jnp.asarray(np.array([index]))[0], draws, key)
+
+        @functools.cache
+        def refit(function: FitFunction, search: bool) -> Any:
+            return fits[function].estimator(y, **({} if search else {"search": False}))
+
+        return [
+            method.analyse(
+                y if isinstance(method, Custom) else refit(method.fit, method.search), question
+            )
+            for method in methods.values()
+        ]
+
+    return replicate

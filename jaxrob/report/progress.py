@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.simulation.progress import progress_bar
 
 _BARS: dict[int, Any] = {}
 
@@ -25,12 +26,9 @@ class Watcher(NamedTuple):
 
 @contextlib.contextmanager
 def watching(title: str) -> Iterator[Watcher]:
-    """A bar that appears after two seconds, in a terminal or a notebook."""
-    from tqdm.auto import tqdm
-
+    """Show a bar while a program reports to it."""
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
-    options = {"delay": 2, "leave": False, "disable": None, "miniters": 0}
-    with tqdm(desc=title, total=1.0, bar_format=layout, **options) as bar:
+    with progress_bar(title, 1.0, bar_format=layout, miniters=0) as bar:
         _BARS[id(bar)] = bar
         try:
             yield Watcher(np.int64(id(bar)))

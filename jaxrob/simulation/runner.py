@@ -18,6 +18,7 @@ from jaxrob.numerics.precision import require_float64
 from jaxrob.numerics.tracing import Traced, trace
 from jaxrob.simulation.checkpoint import Checkpoint
 from jaxrob.simulation.devices import Devices, Function
+from jaxrob.simulation.progress import progress_bar
 
 Replicate = Callable[[Array], Any]
 _SECONDS = 0.1  # that a chunk should take on a CPU
@@ -97,18 +98,14 @@ class _Batch:
         self.devices = Devices.prepare(function, shared, item_bytes)
 
     def run(self, checkpoint: Checkpoint | None = None, section: int = 0) -> Any:
-        from tqdm.auto import tqdm
-
         # One item first, so that a single thread compiles.
         leaves, tree = jax.tree.flatten(self._compute(0, 1))
         if checkpoint is not None:
             leaves = checkpoint.restore(section, self._recompute) or leaves
         done = len(leaves[0]) if leaves else self.count
         results = [pad(leaf, self.count) for leaf in leaves]
-        quiet = True if jax.process_index() else None
-        options = {"delay": 2, "leave": False, "disable": quiet, "desc": self.title}
         waiting = {}  # the ends of chunks that finished before an earlier one
-        with tqdm(total=self.count, initial=done, **options) as progress:
+        with progress_bar(self.title, self.count, initial=done) as progress:
             try:
                 for start, stop, chunk in self._chunks(done):
                     for result, leaf in zip(results, jax.tree.leaves(chunk), strict=True):

@@ -70,12 +70,18 @@ def once(call):
     return time.perf_counter() - start, result
 
 
-def typical(call):
-    """The median time of up to 40 calls, over about three seconds; and a result."""
-    runs = [once(call)]
-    while sum(seconds for seconds, _ in runs) < 3 and len(runs) < 40:
-        runs.append(once(call))
-    return statistics.median(seconds for seconds, _ in runs), runs[0][1]
+def typical(call, budget=3):
+    """The median time of up to 40 calls, over about ``budget`` seconds; and a result."""
+    seconds, result = once(call)
+    times = [seconds]
+    while sum(times) < budget and len(times) < 40:
+        times.append(once(call)[0])
+    return statistics.median(times), result
+
+
+def peak_memory():
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return f"{max(usage.ru_maxrss for usage in usages) / 1e6:.1f} GB"
 
 
 def shown(seconds):
@@ -85,26 +91,29 @@ def shown(seconds):
 def measure(job):
     ours, theirs = job.prepare(*job.arguments)
     first, (later, result) = once(ours)[0], typical(ours)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peak = peak_memory()
     peer, expected = (theirs.seconds(), None) if isinstance(theirs, InR) else typical(theirs)
     if isinstance(expected, float):
         np.testing.assert_allclose(result, expected, rtol=1e-4, err_msg=job.name)
     peer /= job.peer_share
-    ratio = f"{peer / later:,.{int(peer < 10 * later)}f}"
-    return [
-        job.name,
-        shown(first),
-        shown(later),
-        f"{peak:.1f} GB",
-        f"{job.peer}, {shown(peer)}",
-        ratio,
-        f"{job.target or ''}",
-    ]
+    ratio = f"{peer / later:,.{(peer < 10 * later) + (peer < 3 * later)}f}"
+    peer = f"{job.peer}, {shown(peer)}"
+    return [[job.name, shown(first), shown(later), peak, peer, ratio, f"{job.target or ''}"]]
+
+
+def is_chosen(name):
+    return not sys.argv[1:] or any(word in name for word in sys.argv[1:])
+
+
+def each_in_a_process(headings, function, jobs):
+    """Print the rows that ``function`` returns for each job."""
+    if jobs:
+        print("\n|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|")
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for cells in (row for rows in pool.imap(function, jobs) for row in rows):
+            print("|", " | ".join(cell.replace("|", r"\|") for cell in cells), "|", flush=True)
 
 
 def main(jobs):
-    chosen = [job for job in jobs if not sys.argv[1:] or any(w in job.name for w in sys.argv[1:])]
-    print("| Job | First call | Later | Peak | Peer | Ratio | Target |\n" + "|---" * 7 + "|")
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for cells in pool.imap(measure, chosen):
-            print("|", " | ".join(cell.replace("|", r"\|") for cell in cells), "|", flush=True)
+    headings = ["Job", "First call", "Later", "Peak", "Peer", "Ratio", "Target"]
+    each_in_a_process(headings, measure, [job for job in jobs if is_chosen(job.name)])

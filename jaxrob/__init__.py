@@ -15,11 +15,13 @@ from jaxrob.numerics.bivariate import bivariate_normal_cdf, bivariate_normal_log
 from jaxrob.numerics.chi_square import weighted_chi2_logsf
 from jaxrob.scores import composite
 from jaxrob.simulation.runner import monte_carlo
+from jaxrob.tables.columns import DataWarning
 
 jax.config.update("jax_enable_x64", True)
 
 __all__ = [
     "ConvergenceWarning",
+    "DataWarning",
     "FitError",
     "ProfileWarning",
     "between",

@@ -15,6 +15,7 @@ from jaxrob.inference.calibration import ANCHORS, Calibration, Simulated, Studen
 from jaxrob.inference.checks import require_choice, require_probability
 from jaxrob.inference.pivots import Pivot, Target
 from jaxrob.inference.profile import CERTAIN, Ending, Walk
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.padding import pad
 from jaxrob.report import plots
 from jaxrob.simulation.runner import require_count
@@ -255,5 +256,5 @@ class ConfidenceDistribution:
         warnings.warn(f"The {pivot} of {self.name!r} {what}.", ProfileWarning, stacklevel=3)
 
 
-_wald = jax.jit(jax.vmap(pivots.value_at, in_axes=(None, None, None, 0)))
-_error = jax.jit(lambda pivot, solved: pivot.interest.error(solved))
+_wald = compiled()(jax.vmap(pivots.value_at, in_axes=(None, None, None, 0)))
+_error = compiled()(lambda pivot, solved: pivot.interest.error(solved))

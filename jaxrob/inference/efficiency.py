@@ -18,6 +18,7 @@ from jaxrob.inference.objective import Objective
 from jaxrob.inference.parameters import Space
 from jaxrob.inference.pivots import read_interest
 from jaxrob.inference.scored import Modelled
+from jaxrob.numerics.compiling import compiled
 from jaxrob.scores.rules import Rule, Tsallis, TsallisToChoose
 
 _MOST = 2.0
@@ -90,11 +91,11 @@ def _variances(objective: Objective, theta: NDArray, slopes: NDArray) -> NDArray
     return np.sum(slopes @ np.asarray(_sandwich(expected, theta)) * slopes, axis=1)
 
 
-@jax.jit
+@compiled()
 def _sandwich(objective: Objective, theta: Array) -> Array:
     return information(objective, theta, jnp.ones_like(objective.weights)).sandwich
 
 
-@jax.jit
+@compiled()
 def _slope(interest: Interest, theta: Array) -> Array:
     return jax.grad(interest.value)(theta)

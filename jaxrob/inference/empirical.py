@@ -1,7 +1,5 @@
 """Empirical likelihood, after Owen (2001) and Lunardon, Pauli and Ventura."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -13,12 +11,13 @@ from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
 from jaxrob.inference.profile import Ending, minimum_at
 from jaxrob.numerics.barrier import most_log_sum
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import scaled_inverse
 
 _VALUES_AT_ONCE = 4096  # small problems go through the solver side by side
 
 
-@jax.jit
+@compiled()
 def empirical_likelihood_ratio(values: ArrayLike, weights: ArrayLike | None = None) -> Array:
     """−2·log R for the hypothesis that the rows of ``values`` have mean zero.
 
@@ -45,7 +44,7 @@ def empirical_likelihood_ratio(values: ArrayLike, weights: ArrayLike | None = No
     return 2 * sums.reshape(shape)
 
 
-@functools.partial(jax.jit, static_argnames="by_component")
+@compiled("by_component")
 def surface(objective: Objective, solved: Solved, by_component: bool) -> tuple[Objective, Solved]:
     """The empirical likelihood of a fit's scores, as a fit of its own with the same estimate."""
     equations = as_equations(objective, by_component)
@@ -58,7 +57,7 @@ def surface(objective: Objective, solved: Solved, by_component: bool) -> tuple[O
     )
 
 
-@functools.partial(jax.jit, static_argnames="by_component")
+@compiled("by_component")
 def profile_ratio(
     objective: Objective, solved: Solved, positions: Array, target: Array, by_component: bool
 ) -> Array:
@@ -72,7 +71,7 @@ def profile_ratio(
     return jnp.where(is_outside, jnp.inf, jnp.where(is_lost, jnp.nan, ratio))
 
 
-@functools.partial(jax.jit, static_argnames="count")
+@compiled("count")
 def resampled_ratios(
     objective: Objective, solved: Solved, positions: Array, key: Array, count: int
 ) -> Array:

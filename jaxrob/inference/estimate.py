@@ -17,6 +17,7 @@ from jaxrob.inference.kernel import Solved, settle
 from jaxrob.inference.objective import Objective
 from jaxrob.inference.pivots import Pivot, Target
 from jaxrob.inference.references import Method, TestResult
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.roots import bisect
 
 
@@ -98,7 +99,7 @@ class Estimate:
         return f"Estimate(params={self.params}, converged={self.converged})"
 
 
-_settle = jax.jit(settle)
+_settle = compiled()(settle)
 
 
 def estimates_and_errors(solved: Solved) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from jaxrob.inference.checks import FitError
 from jaxrob.inference.kernel import DIVERGES, IMPOSSIBLE, Solved
 from jaxrob.inference.objective import Objective
 from jaxrob.inference.search import FITS_TOO_FEW
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.newton import Outcome
 
 
@@ -75,7 +76,7 @@ def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: 
     )
 
 
-@jax.jit
+@compiled()
 def _evidence(objective: Objective, start: jax.Array, eta: jax.Array) -> tuple[jax.Array, ...]:
     loss = objective.functions.loss or objective.functions.equations
     log_density = objective.functions.log_density or loss

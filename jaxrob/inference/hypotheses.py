@@ -8,7 +8,6 @@ import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -19,6 +18,7 @@ from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
 from jaxrob.inference.profile import Ending, minimum_at
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import scaled_inverse
 
 # Where each takes expected K and J, as in the published tables.
@@ -100,15 +100,15 @@ class Null:
         return _component_variability(self.objective, theta, self.solved.shares)
 
 
-information_at, _component_variability = jax.jit(information), jax.jit(component_variability)
+information_at, _component_variability = compiled()(information), compiled()(component_variability)
 
 
-@jax.jit
+@compiled()
 def _target(objective: Objective, theta: Array, positions: Array, values: Array) -> Array:
     return objective.space.unconstrain(theta.at[positions].set(values))[positions]
 
 
-@jax.jit
+@compiled()
 def _constrain(
     objective: Objective, solved: Solved, positions: Array, target: Array
 ) -> _Constrained:
@@ -123,7 +123,7 @@ def _plain(statistic: Array, positions: Array) -> Value:
     return Value(statistic, jnp.asarray(float(len(positions))))
 
 
-@functools.partial(jax.jit, static_argnames="statistic")
+@compiled("statistic")
 def _value(
     statistic: str,
     solved: Solved,

@@ -1,6 +1,5 @@
 """One fit as a pure, differentiable function."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ from jax import Array
 from jaxrob.inference.information import Information, information, information_shares
 from jaxrob.inference.objective import Objective
 from jaxrob.inference.search import FITS_TOO_FEW, descend, search
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.newton import Outcome, implicit
 from jaxrob.numerics.select import first_that_holds
 
@@ -33,7 +33,7 @@ class Solved(NamedTuple):
         return self.outcome == int(Outcome.CONVERGED)
 
 
-@functools.partial(jax.jit, static_argnames="thorough")
+@compiled("thorough")
 def fit(objective: Objective, start: Array, thorough: bool = True) -> Solved:
     """Minimise from the unconstrained ``start``, and if ``thorough`` from others too."""
     found = (search if thorough else descend)(*jax.lax.stop_gradient((objective, start)))

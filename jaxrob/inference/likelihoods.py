@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,6 +15,7 @@ from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Functions, Objective
 from jaxrob.inference.source import Source
 from jaxrob.inference.testing import Tested
+from jaxrob.numerics.compiling import compiled
 
 
 class LogLikelihood(Tested):
@@ -39,7 +39,7 @@ class LogLikelihood(Tested):
         return self._known_facts | {"Information": self.information}
 
 
-@jax.jit
+@compiled()
 def _height(objective: Objective, parts: list[Any]) -> Array:
     theta = jnp.concatenate([jnp.ravel(jnp.asarray(part, float)) for part in parts])
     height = bool(objective.functions.equations) - _loss(objective, theta)

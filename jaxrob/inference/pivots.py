@@ -20,6 +20,7 @@ from jaxrob.inference.objective import Function, Objective
 from jaxrob.inference.parameters import Space
 from jaxrob.inference.profile import Along, Ending
 from jaxrob.inference.user_functions import trace_scalar
+from jaxrob.numerics.compiling import compiled
 
 Target = str | Callable[[dict[str, Array]], Array]
 
@@ -69,7 +70,7 @@ def read_interest(space: Space, target: Target) -> Interest:
     )
 
 
-@jax.jit
+@compiled()
 def value_at(objective: Objective, solved: Solved, pivot: Pivot, value: Array) -> Array:
     """r at ψ = ``value``, with its derivatives; NaN where a fit failed."""
     if pivot.along is not None:
@@ -84,7 +85,7 @@ def value_at(objective: Objective, solved: Solved, pivot: Pivot, value: Array) -
     return jnp.where(solved.converged & jnp.isfinite(centre + slope), root, jnp.nan)
 
 
-@jax.jit
+@compiled()
 def wald_end(objective: Objective, solved: Solved, pivot: Pivot, root: Array) -> Array:
     """The ψ at which a Wald pivot is ``root``, by Newton's method inside the scale's domain."""
     at = functools.partial(value_at, objective, solved, pivot)
@@ -99,7 +100,7 @@ def wald_end(objective: Objective, solved: Solved, pivot: Pivot, root: Array) ->
     return jax.lax.fori_loop(0, 100, improve, (pivot.interest.value(solved.theta), jnp.ones(())))[0]
 
 
-@jax.jit
+@compiled()
 def ends(objective: Objective, solved: Solved, pivot: Pivot, size: Array) -> Array:
     """The first values on either side at which |r| is ``size``, or else the edges of ψ's range."""
     sides = jnp.array([-1.0, 1.0])

@@ -13,6 +13,7 @@ from jaxrob.inference.information import information
 from jaxrob.inference.interest import Interest, differentiable, hold, stretch
 from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import inverse
 from jaxrob.numerics.select import choose, first_that_holds
 
@@ -155,7 +156,7 @@ def _walk(
     return jax.lax.while_loop(lambda s: s.near.ending == int(Ending.WALKING), advance, first).near
 
 
-@functools.partial(jax.jit, static_argnames="along")
+@compiled("along")
 def follow(
     objective: Objective,
     solved: Solved,
@@ -214,7 +215,7 @@ def minimum_at(objective: Objective, solved: Solved, interest: Interest, target:
     return walk._replace(eta=eta, value=jnp.sum(objective.terms(eta)))
 
 
-@functools.partial(jax.jit, static_argnames="along")
+@compiled("along")
 def signed_root(
     objective: Objective, solved: Solved, interest: Interest, value: Array, along: Along
 ) -> Array:

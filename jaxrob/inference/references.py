@@ -15,6 +15,7 @@ from jaxrob.inference.hypotheses import STATISTICS, Null, Value
 from jaxrob.inference.information import held, is_simulated
 from jaxrob.inference.objective import Objective
 from jaxrob.numerics.chi_square import weighted_chi2_logsf
+from jaxrob.numerics.compiling import compiled
 from jaxrob.simulation.runner import require_count, run_batch
 
 _MOST_RESAMPLED = 1024  # clusters; with more, F is as good
@@ -101,7 +102,7 @@ def test(null: Null, method: Method) -> tuple[TestResult, Any]:
     return TestResult(*value[:2], pvalue), failures
 
 
-@functools.partial(jax.jit, static_argnames="size")
+@compiled("size")
 def _tail(value: Value, size: int, counted: Objective | None) -> Array:
     """With J from the G clusters that are ``counted``, Hotelling's T² on G − d df replaces χ².
 
@@ -120,7 +121,7 @@ def _tail(value: Value, size: int, counted: Objective | None) -> Array:
     return betainc(spare / 2, jax.lax.stop_gradient(df) / 2, count / (count + statistic))
 
 
-@jax.jit
+@compiled()
 def _share_beyond(statistic: Array, draws: Array) -> tuple[Array, Array]:
     """An infinite statistic has the null outside the convex hull, and always rejects."""
     failures = jnp.sum(jnp.isnan(draws))

@@ -23,6 +23,7 @@ from jaxrob.inference.pivots import Target
 from jaxrob.inference.references import Method
 from jaxrob.inference.source import Source
 from jaxrob.inference.testing import Tested
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.precision import require_float64
 from jaxrob.report import plots
 from jaxrob.scores.rules import Rule, Tsallis
@@ -58,7 +59,7 @@ class Fit(Tested):
         objective, solved = estimate.objective, estimate.solved
         theta = objective.space.replaced(solved.theta, params)
         if objective.functions.equations is not None:
-            slopes, products = map(np.array, jax.jit(of_equations)(objective, theta))
+            slopes, products = map(np.array, compiled()(of_equations)(objective, theta))
             rows = self._labels if len(slopes) == len(theta) else None
             return pd.DataFrame(slopes, rows, self._labels), pd.DataFrame(products, rows, rows)
         matrices = information_at(objective, theta, solved.shares) if params else solved.information

@@ -18,6 +18,7 @@ from jaxrob.inference.pivots import Pivot
 from jaxrob.inference.scored import Scored
 from jaxrob.inference.search import distance_from_centre
 from jaxrob.inference.source import Source
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import scaled_inverse
 from jaxrob.numerics.padding import bucket, pad
 from jaxrob.scores.checking import supremum
@@ -64,7 +65,7 @@ class Robustness:
         covariates = [np.zeros(len(self.objective.weights))]
         covariates += [column for name, column in rows.items() if name != modelled.response]
         distances = np.asarray(
-            jax.jit(distance_from_centre)(covariates, self.objective.weights[None] > 0)
+            compiled()(distance_from_centre)(covariates, self.objective.weights[None] > 0)
         )
         # One row of each pattern of covariates.
         table = np.column_stack([-distances, *covariates])[: len(self.source.index)]
@@ -87,13 +88,13 @@ class Robustness:
         return jax.tree.map(lambda column: pad(column, bucket(len(index)), column[-1]), rows), index
 
 
-@jax.jit
+@compiled()
 def each(objective: Objective, function: Function, theta: NDArray) -> Any:
     """`Objective.each`, compiled."""
     return objective.each(function, jnp.asarray(theta))
 
 
-@jax.jit
+@compiled()
 def _pull(objective: Objective, theta: Array) -> Array:
     if objective.functions.log_density is None:
         return jnp.ones_like(objective.weights)
@@ -101,7 +102,7 @@ def _pull(objective: Objective, theta: Array) -> Array:
     return relative_pull(objective, theta, outlying)
 
 
-@jax.jit
+@compiled()
 def _influence(objective: Objective, solved: Solved, rows: Any) -> Array:
     others = replace(objective, data=rows)
     if objective.functions.equations is None:
@@ -113,7 +114,7 @@ def _influence(objective: Objective, solved: Solved, rows: Any) -> Array:
     return -jnp.sum(objective.weights) * scores @ solved.information.naive.T
 
 
-@jax.jit
+@compiled()
 def _root_influence(
     objective: Objective, solved: Solved, pivot: Pivot, value: Array, rows: Any
 ) -> Array:

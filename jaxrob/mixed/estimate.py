@@ -16,6 +16,7 @@ from jaxrob.mixed.components import Names
 from jaxrob.mixed.kernel import Model, Parameters
 from jaxrob.mixed.satterthwaite import Uncertainty, uncertainty
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import inverse
 from jaxrob.numerics.roots import bisect
 
@@ -85,7 +86,7 @@ class MixedEstimate:
         return f"MixedEstimate(params={self.params}, converged={self.converged})"
 
 
-@jax.jit
+@compiled()
 def _f_test(fitted: Parameters, spread: Uncertainty, positions: Array, values: Array) -> TestResult:
     fitted, count, contrasts = fitted.masked(), len(values), jnp.eye(len(fitted.beta))[positions]
     gap = contrasts @ fitted.beta - values

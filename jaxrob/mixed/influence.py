@@ -17,6 +17,7 @@ from jaxrob.mixed import blocks, effects
 from jaxrob.mixed.design import level_products, level_sums
 from jaxrob.mixed.kernel import Details, Model, Parameters
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.compiling import compiled
 from jaxrob.tables.groups import parents_of
 
 
@@ -45,7 +46,7 @@ class _Linearised(NamedTuple):
     corner: AnyArray  # P_ββ
 
 
-@jax.jit
+@compiled()
 def _linearise(model: Model, fitted: Parameters, details: Details) -> _Linearised:
     problem, layout = model.problem, model.problem.layout
     covariances = [spectrum.inner_covariance for spectrum in fitted.spectra]

@@ -13,6 +13,7 @@ from jaxrob.mixed.methods import Method, design_weighted
 from jaxrob.mixed.problem import Problem
 from jaxrob.mixed.spectrum import Spectrum
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import congruence, inner, matmul
 from jaxrob.numerics.order import rough_median
 from jaxrob.report.progress import Watcher
@@ -78,7 +79,7 @@ def weighted_response(coordinates: Coordinates, y: Array) -> tuple[Array, Array]
     return (y - centre) * coordinates.root_weights, centre
 
 
-@jax.jit
+@compiled()
 def fit(model: Model, y: Array, watcher: Watcher | None = None) -> tuple[Parameters, Details]:
     """Fit the padded response ``y``."""
     problem, method, coordinates, pilot = model

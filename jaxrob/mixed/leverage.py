@@ -13,6 +13,7 @@ from jaxrob.mixed.kernel import Model, Parameters
 from jaxrob.mixed.prediction import Rows
 from jaxrob.mixed.problem import Problem
 from jaxrob.mixed.spectrum import Spectrum
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.padding import bucket, pad
 
 
@@ -43,7 +44,7 @@ def quadratic_forms(model: Model, fitted: Parameters, rows: Rows) -> NDArray:
     return np.asarray(_inverse(problem, fitted.spectra, wanted).leverage)[:count]
 
 
-@jax.jit
+@compiled()
 def _inverse(problem: Problem, spectra: list[Spectrum], wanted: Layout) -> blocks.Inverse:
     products = blocks.cross_products(problem.layout, jnp.ones(len(problem.real)))
     factors = blocks.factorise(

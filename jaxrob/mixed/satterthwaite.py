@@ -14,6 +14,7 @@ from jax import Array
 from jaxrob.mixed import blocks
 from jaxrob.mixed.kernel import Model, Parameters, weighted_response
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import congruence, inner
 
 
@@ -39,7 +40,7 @@ class Uncertainty(NamedTuple):
         return xp.where(xp.min(df) > 2, spare + 2, xp.min(df))
 
 
-@jax.jit
+@compiled()
 def uncertainty(model: Model, y: Array, fitted: Parameters) -> Uncertainty:
     """Differentiate the REML score and the covariance of β, at a fit to the padded ``y``."""
     problem, method, coordinates, _ = model

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from jaxrob.mixed.bounds import Bounds
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import matmul
 from jaxrob.numerics.quadrature import normal_points, normal_rule, sobol
 
@@ -93,7 +94,7 @@ def _points(size: int) -> tuple[NDArray, NDArray]:
     return points, 2 * np.outer(e_mass[half], z_mass).ravel()
 
 
-@jax.jit
+@compiled()
 def _integrate(bounds: Bounds, q: Array, noise: Array, points: Array, mass: Array) -> Array:
     e, z = points[: bounds.size], points[bounds.size :]
     bounded = e * bounds.weight(sum(e**2)) / bounds.slope

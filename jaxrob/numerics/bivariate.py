@@ -13,6 +13,8 @@ from jax.scipy.special import erfcx
 from jax.typing import ArrayLike
 from numpy.polynomial import laguerre, legendre
 
+from jaxrob.numerics.compiling import compiled
+
 _LOG_TWO_PI = np.log(2 * np.pi)
 _NEAR = 3.0  # the longer side of a corner up to which Owen's T is used
 _LEGENDRE = [part[9:] for part in legendre.leggauss(18)]  # half a rule, for an even function
@@ -25,16 +27,16 @@ def bivariate_normal_cdf(h: ArrayLike, k: ArrayLike, rho: ArrayLike) -> Array:
     >>> print(f"{bivariate_normal_cdf(0.0, 0.0, 0.5):.6f}")
     0.333333
     """
-    return _compiled(_cdf, h, k, rho)
+    return _broadcast(_cdf, h, k, rho)
 
 
 def bivariate_normal_logcdf(h: ArrayLike, k: ArrayLike, rho: ArrayLike) -> Array:
     """log Φ₂, which stays accurate where Φ₂ underflows and where it rounds to 1."""
-    return _compiled(_logcdf, h, k, rho)
+    return _broadcast(_logcdf, h, k, rho)
 
 
-@jax.jit(static_argnums=0)
-def _compiled(function: jax.custom_jvp, *arguments: ArrayLike) -> Array:
+@compiled("function")
+def _broadcast(function: jax.custom_jvp, *arguments: ArrayLike) -> Array:
     return function(*jnp.broadcast_arrays(*(jnp.asarray(a, float) for a in arguments)))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.roots import bisect
 
 _STEP = 1 / 12
@@ -15,7 +16,7 @@ _CONTOUR = 1j * np.sinh(_PLACES) + (np.cosh(_PLACES) - 1) / 2
 _TANGENT = 1j * np.cosh(_PLACES) + np.sinh(_PLACES) / 2
 
 
-@jax.jit
+@compiled()
 def weighted_chi2_logsf(x: ArrayLike, weights: ArrayLike) -> Array:
     """log P(Σ wⱼZⱼ² > x) for independent standard normals, and weights that are not negative.
 

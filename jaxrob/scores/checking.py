@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from jaxrob.families import Normal
 from jaxrob.families.custom import as_distribution
+from jaxrob.numerics.compiling import compiled
 from jaxrob.report.summary import Summarised, Summary
 from jaxrob.scores.rules import Rule, log
 
@@ -55,7 +56,7 @@ def check(rule: Rule, family: Callable[..., Any] | None = None, **parameters: fl
     def scores(rule: Rule, theta: Array, values: Array) -> Array:
         return jax.vmap(lambda y: jax.grad(lambda at: rule(distribution(at), y))(theta))(values)
 
-    @jax.jit
+    @compiled()
     def evidence(theta: Array) -> tuple[Array, ...]:
         values, masses = distribution(theta).quadrature()
         sensitivity = jax.jacfwd(lambda at: masses @ scores(rule, at, values))(theta)

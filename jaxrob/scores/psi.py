@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.tracing import Traced, trace
 
 
@@ -163,6 +164,6 @@ class UsersPsi(Psi):
         return self(size) / size
 
 
-@jax.jit
+@compiled()
 def _elementwise(function: Traced, x: AnyArray) -> AnyArray:
     return jnp.vectorize(function)(x)

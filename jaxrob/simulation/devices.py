@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.padding import pad
 
 Function = Callable[[Any, Any], Any]  # of what the items share, and of one item
@@ -75,7 +76,7 @@ class Devices:
         )
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@compiled("function", "mesh", "on_cpu")
 def _run(function: Function, mesh: Mesh, on_cpu: bool, shared: Any, chunk: Any, counts: Any) -> Any:
     def on_device(shared: Any, chunk: Any, counts: Array) -> Any:
         items, one = (

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 
 Column: TypeAlias = NDArray | pd.Categorical
 
-_NUMBER = re.compile(r"\s*[-+]?[$€£]?\s*[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*")
+# As people type them: with signs, currencies, separators, brackets for a loss, or a limit.
+_NUMBER = re.compile(r"[-+−–<>($€£'\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-%)$€£\s]*")
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,24 @@ class Table:
     def check_covariate(self, name: str) -> None:
         """Stop a column that was hardly meant as a factor from becoming one."""
         column = self.columns[name]
-        if not isinstance(column, pd.Categorical) or name in self.factors:
+        if not isinstance(column, pd.Categorical):
             return
-        numeric = [isinstance(v, str) and bool(_NUMBER.fullmatch(v)) for v in column.categories]
+        if name not in self.factors:
+            self._require_meant_as_factor(name, column)
+        self.check_factor(name)
+
+    def check_factor(self, name: str) -> None:
+        """Stop a column of identifiers from becoming a column for each row."""
+        labels = pd.Categorical(self.columns[name]).categories
+        point_out_lookalikes(name, labels)
+        if len(labels) == len(self) > 2:
+            raise ValueError(
+                f"The factor {name!r} has one row for each level, so it fits any response exactly. "
+                "Drop it from the formula."
+            )
+
+    def _require_meant_as_factor(self, name: str, column: pd.Categorical) -> None:
+        numeric = [bool(_NUMBER.fullmatch(str(value))) for value in column.categories]
         if np.mean(numeric) > 0.5:
             problem = _not_numbers(name, column.categories)
         elif column.categories.inferred_type.startswith(("date", "time")):
@@ -52,6 +69,29 @@ class Table:
         else:
             return
         raise ValueError(f"{problem} If it is a factor, write C({name}).")
+
+
+class DataWarning(UserWarning):
+    """The data look as if they were typed wrongly."""
+
+
+def point_out_lookalikes(name: str, labels: pd.Index) -> None:
+    """Warn of labels that are blank, or differ only in case or surrounding spaces."""
+    if labels.inferred_type not in ("string", "mixed", "mixed-integer"):
+        return
+    seen: dict[str, Any] = {}
+    for label in labels.tolist():
+        if not (bare := str(label).strip().casefold()):
+            problem = "a blank label, which counts as a level. If it is missing, make it None."
+        elif (first := seen.setdefault(bare, label)) != label:
+            problem = (
+                f"both {first!r} and {label!r}, which count as different levels. If they are the "
+                "same, clean it with .str.strip().str.lower()."
+            )
+        else:
+            continue
+        warnings.warn(f"Column {name.rstrip('=')!r} has {problem}", DataWarning, stacklevel=2)
+        return
 
 
 def column_names(data: Any) -> list[str]:
@@ -169,7 +209,9 @@ def _as_column(name: str, values: Any) -> Column:
     if isinstance(values, pd.DataFrame):
         raise ValueError(f"The data have several columns named {name!r}. Rename all but one.")
     if not isinstance(values, pd.Series | pd.Categorical):
-        values = np.asarray(values)
+        given, values = values, np.asarray(values)
+        if values.dtype.kind == "U":  # NumPy has made text of any NaN among strings
+            values = np.asarray(given, dtype=object)
         if values.ndim == 0:
             raise ValueError(f"{name!r} is a single value. Give one for each row.")
     if values.dtype == object and pd.api.types.infer_dtype(values) in _BOXED_NUMBERS:
@@ -194,7 +236,7 @@ def _without_unused(column: Column) -> Column:
 
 def _not_numbers(name: str, values: pd.Index) -> str:
     unreadable = values[pd.isna(pd.to_numeric(values.astype(str), errors="coerce"))]
-    example = (unreadable if len(unreadable) else values)[0]
+    example = (unreadable if len(unreadable) else values).tolist()[0]
     return (
         f"Column {name!r} holds text or categories, such as {example!r}, where numbers are needed. "
         "Convert it, for example with pandas.to_numeric."

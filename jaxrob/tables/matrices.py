@@ -55,12 +55,12 @@ class ModelMatrix:
         """The same columns for other rows."""
         if self.spec is None:
             return _plain_matrix(self.names[1:], table).values
-        frame = pd.DataFrame(table.columns, index=pd.RangeIndex(len(table)))
         for name, known in self.levels.items():
-            _refuse_new_levels(name, known, frame)
+            if name in table.columns:
+                _refuse_new_levels(name, known, pd.Series(table.columns[name]))
         for name in self.spec.encoder_state.keys() & table.columns.keys() - self.levels.keys():
             table.numbers(name)
-        return _checked(_evaluate(self.spec, frame), table).values
+        return _evaluate(self.spec, table, list(table.columns)).values
 
 
 def required_columns(terms: str, available: Collection[str]) -> list[str]:
@@ -94,9 +94,9 @@ def model_matrix(terms: str, table: Table) -> ModelMatrix:
     for factor in _factors(terms):
         if factor.expr in table.columns:
             table.check_covariate(factor.expr)
-    columns = {name: table.columns[name] for name in required_columns(terms, table.columns)}
-    frame = pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False)
-    matrix = _checked(_evaluate(_formula(terms), frame), table)
+        elif _unwrapped(factor.expr) in table.columns:
+            table.check_factor(_unwrapped(factor.expr))
+    matrix = _evaluate(_formula(terms), table, required_columns(terms, table.columns))
     for name, levels in matrix.levels.items():
         if len(levels) == 1:
             raise ValueError(f"The factor {name!r} has one level. Drop it from the formula.")
@@ -203,18 +203,35 @@ def _names_in(expression: str, available: Collection[str]) -> list[str]:
     return quoted + [n.id for n in nodes if isinstance(n, ast.Name) and n not in functions]
 
 
-def _evaluate(recipe: Any, frame: pd.DataFrame) -> Any:
+def _evaluate(recipe: Any, table: Table, names: list[str]) -> ModelMatrix:
+    """From a formula, or from the spec of an earlier matrix."""
     import formulaic
 
+    columns = {name: table.columns[name] for name in names}
+    factors = [factor for term in getattr(recipe, "formula", recipe) for factor in term.factors]
+    operands = {
+        factor.expr: [name for name in _names_in(factor.expr, names) if name in columns]
+        for factor in factors
+        if factor.eval_method.value == "python" and not factor.expr.startswith(("C(", "factor("))
+    }
+    for name in {name for read in operands.values() for name in read}:
+        # Powers of whole numbers would overflow silently. Small codes stay whole, for & and C().
+        if columns[name].dtype.kind == "i" and np.abs(columns[name]).max() > 31:
+            columns[name] = columns[name].astype(float)
+    frame = pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False)
     context = {"factor": formulaic.transforms.C, "sqrt": np.sqrt}
     try:
         # Values that are not finite are reported afterwards, by column and row.
         with np.errstate(all="ignore"):
-            return recipe.get_model_matrix(
+            matrix = recipe.get_model_matrix(
                 frame, context=context, output="numpy", na_action="ignore"
             )
     except formulaic.errors.FormulaicError as error:
+        for code, read in operands.items():
+            for name in read if code in str(error) else ():
+                table.numbers(name)
         raise ValueError(f"The formula fails on these data: {error} Correct that term.") from None
+    return _checked(matrix, table)
 
 
 def _checked(matrix: Any, table: Table) -> ModelMatrix:
@@ -230,9 +247,9 @@ def _unwrapped(expression: str) -> str:
     return wrapped[1] if wrapped else expression
 
 
-def _refuse_new_levels(name: str, known: list[Any], frame: pd.DataFrame) -> None:
+def _refuse_new_levels(name: str, known: list[Any], column: pd.Series) -> None:
     """formulaic would code a new level as the baseline."""
-    if name in frame and (new := frame[name][~frame[name].isin(known)].tolist()):
+    if new := column[~column.isin(known)].tolist():
         raise ValueError(
             f"Column {name!r} has the level {new[0]!r}, which the fit never saw. "
             f"Use one of {', '.join(map(repr, known[:20]))}."

@@ -38,14 +38,15 @@ def line(p, row):
 
 SHARED = """summary() conf_int() pvalues test(NULL) simulate(20) bootstrap(20).conf_int()
 estimator().params"""
-MIXED = """predict(data) predict_interval(data) anova() contrast({"x":1}) marginal_means("f").pairwise()
-with_sandwich().summary() bootstrap(20,kind="wild") test_variance("g","x",count=19) leverage influence()
-influence("g") random_effects_se down_weighted() plot.residuals()"""
+MIXED = """predict(data) predict_interval(data) anova() contrast({"x":1}) leverage influence()
+marginal_means("f").pairwise() with_sandwich().summary() bootstrap(20,kind="wild")
+test_variance("g","x",count=19) influence("g") random_effects_se down_weighted() plot.residuals()"""
 SCORING = """predict(data) predict_interval(data) influence() observation_weights efficiency()
 confidence("x").plot() confidence("x").tail_influence(1.0) confidence("x").tail_influence_bound(1.0)
 confidence("x",pivot="simulated",count=100).interval() gamma_path("x",[1.1,1.3,1.5])"""
 COMPOSITE = """tests(NULL) test_interval("x") region(["Intercept","x"]) claic
-adjusted_loglik().conf_int() empirical_loglik().conf_int() test(NULL,reference="bootstrap",count=19)"""
+adjusted_loglik().conf_int() empirical_loglik().conf_int()
+test(NULL,reference="bootstrap",count=19)"""
 FITS = {
     "fit_mixed": (lambda d: jaxrob.fit_mixed("y ~ x + f + (x | g)", d), f"{SHARED} {MIXED}"),
     "regression": (lambda d: models.regression("y ~ x + f", d), f"{SHARED} {SCORING}"),

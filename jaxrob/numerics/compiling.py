@@ -1,4 +1,4 @@
-"""``jax.jit``, set to compile quickly: that is most of what a first call waits for."""
+"""``jax.jit``, set to compile quickly and to keep only the programs that were used last."""
 
 import functools
 from collections.abc import Callable
@@ -12,6 +12,8 @@ Result = TypeVar("Result")
 _OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
 if jax.__version_info__ < (0, 11):
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# Each takes about 10 MB, and hundreds of the 65,530 memory maps that Linux allows a process.
+_PROGRAMS_KEPT = 48
 _UNTRACED = get_opaque_trace_state()
 
 
@@ -19,15 +21,24 @@ def compiled(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Re
     """A decorator, for a function whose ``static`` arguments are part of its program."""
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
-        # Only the outermost jit may have options.
         inner = jax.jit(function, static_argnames=static)
-        outer = jax.jit(function, static_argnames=static, compiler_options=_OPTIONS)
 
         @functools.wraps(function)
         def call(*arguments: Any, **named: Any) -> Any:
-            is_outermost = get_opaque_trace_state() == _UNTRACED and jax.default_backend() == "cpu"
-            return (outer if is_outermost else inner)(*arguments, **named)
+            if get_opaque_trace_state() != _UNTRACED:  # only the outermost jit may have options
+                return inner(*arguments, **named)
+            leaves, tree = jax.tree.flatten((arguments, named))
+            shapes = tuple(leaf.shape if hasattr(leaf, "dtype") else () for leaf in leaves)
+            return _program(function, static, tree, shapes)(*arguments, **named)
 
         return call
 
     return decorate
+
+
+@functools.lru_cache(maxsize=_PROGRAMS_KEPT)
+def _program(function: Callable[..., Any], static: tuple[str, ...], *signature: Any) -> Any:
+    """JAX keeps a program for as long as its function lives, so each signature gets a copy."""
+    copy = functools.wraps(function)(lambda *arguments, **named: function(*arguments, **named))
+    options = _OPTIONS if jax.default_backend() == "cpu" else None
+    return jax.jit(copy, static_argnames=static, compiler_options=options)

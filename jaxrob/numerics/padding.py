@@ -5,10 +5,10 @@ from numpy.typing import ArrayLike, NDArray
 
 
 def bucket(size: int) -> int:
-    """The padded size: at most a quarter more, or a sixteenth above 1,024 where waste costs."""
+    """The padded size: up to a half more where that is free, and a sixteenth where waste costs."""
     if size < 4:
         return size
-    steps = 3 if size <= 1024 else 5
+    steps = 2 if size <= 256 else 3 if size <= 1024 else 4 if size <= 8192 else 5
     step = max(4, 1 << max(size.bit_length() - steps, 0))
     return -(-size // step) * step
 

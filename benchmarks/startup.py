@@ -23,7 +23,8 @@ def process(name, cached):
             "JAX_COMPILATION_CACHE_DIR": folder.name,
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         }
-        environment = os.environ | (cache if cached else {})
+        # An installed package has its bytecode.
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | (cache if cached else {})
         subprocess.run(command, env=environment, capture_output=True, check=True)
 
     return (

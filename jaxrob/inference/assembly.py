@@ -112,7 +112,7 @@ def _in_proportion(exact: Function, total: Array, theta: Array, objective: Objec
 def solve(objective: Objective, start: NDArray, source: Source, depth: int) -> Solved:
     """Fit from θ = ``start``. ``depth`` counts the calls between the user's and this one."""
     eta = objective.space.unconstrain(start)
-    solved = jax.device_get(kernel.fit(objective, eta))
+    solved = jax.device_get(kernel.fit(objective, eta, thorough=True))
     if source.modelled is not None:
         # A fit may have failed for that very reason, and a start of 0 or 1 can hide it.
         _require_unit_mass(

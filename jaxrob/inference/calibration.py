@@ -112,5 +112,7 @@ def _root_of_a_draw(shared: tuple[Objective, Pivot, Array, Array], index: Array)
     theta = objective.space.constrain(eta)
     drawn = objective.with_outcomes(objective.draw(jax.random.fold_in(key, index), theta))
     return jnp.asarray(
-        pivots.value_at(drawn, kernel.fit(drawn, eta), pivot, pivot.interest.value(theta))
+        pivots.value_at(
+            drawn, kernel.fit(drawn, eta, thorough=True), pivot, pivot.interest.value(theta)
+        )
     )

@@ -50,14 +50,16 @@ def choose_gamma(
         return replace(objective, functions=modelled.functions(Tsallis(float(gamma))))
 
     pilots = (1.25, 1.1) if wish.efficiency else (1.5, 1.25, 1.1)
-    fits = (jax.device_get(kernel.fit(scored(gamma), start)) for gamma in pilots)
+    fits = (jax.device_get(kernel.fit(scored(gamma), start, thorough=True)) for gamma in pilots)
     pilot = next((solved for solved in fits if solved.converged), None)
     if pilot is None:
         return Tsallis(pilots[-1])
     slopes = slopes_of(objective.space, wish.target, pilot.theta)
     if wish.efficiency is None:
         errors = [
-            _squared_error(jax.device_get(kernel.fit(scored(g), pilot.eta)), pilot, slopes)
+            _squared_error(
+                jax.device_get(kernel.fit(scored(g), pilot.eta, thorough=True)), pilot, slopes
+            )
             for g in _CANDIDATES
         ]
         return Tsallis(float(_CANDIDATES[np.argmin(errors)]))

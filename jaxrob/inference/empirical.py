@@ -79,4 +79,4 @@ def resampled_ratios(
     scores, curvature = efficient_scores(as_equations(objective), solved.theta)
     influences = scores @ scaled_inverse(curvature)[:, positions]
     influences -= objective.counts @ influences / jnp.sum(objective.counts)
-    return empirical_likelihood_ratio(influences, objective.drawn_counts(key, (count,)))
+    return empirical_likelihood_ratio(influences, objective.drawn_counts(key, count))

@@ -66,6 +66,12 @@ def information(objective: Objective, theta: Array, shares: Array) -> Informatio
     if is_simulated(objective):
         expected = simulated(counted, theta, observed)
     else:
+        if objective.samples is not None:  # whose rows all have the same distribution
+            totals, first = (
+                counted.weights @ objective.samples,
+                jnp.argmax(objective.samples, axis=0),
+            )
+            counted = replace(counted.take(lambda values: values[first]), weights=totals)
         expected = counted.total(lambda block: _integrated(block, theta))
     if not objective.has_empirical_variability:
         return expected

@@ -34,7 +34,7 @@ class Solved(NamedTuple):
 
 
 @compiled("thorough")
-def fit(objective: Objective, start: Array, thorough: bool = True) -> Solved:
+def fit(objective: Objective, start: Array, *, thorough: bool) -> Solved:
     """Minimise from the unconstrained ``start``, and if ``thorough`` from others too."""
     found = (search if thorough else descend)(*jax.lax.stop_gradient((objective, start)))
     return settle(objective, found.point, found.outcome)

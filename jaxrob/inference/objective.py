@@ -59,7 +59,7 @@ class Objective:
     response: str | None = field(metadata={"static": True})
     information: str = field(metadata={"static": True})
     clusters: Clusters | None = None
-    samples: AnyArray = None  # (units, samples), where each sample has parameters of its own
+    samples: AnyArray = None  # (units, samples), where each sample has a distribution of its own
     pairs: AnyArray = None  # (units, 2) rows
 
     @property
@@ -163,11 +163,21 @@ class Objective:
         )
         return sums / jnp.where(repeats > 0, repeats, 1.0)[:, None], repeats
 
-    def drawn_counts(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
-        """As many independent clusters again, drawn with replacement. A case weight is a count."""
+    def drawn_counts(self, key: Array, count: int) -> Array:
+        """How often each cluster occurs in ``count`` resamples. A case weight is a count."""
         counts, total = self.counts, self.independent_count.round()
-        shares = counts / counts.sum()
-        drawn = jax.random.multinomial(key, total, shares, shape=(*shape, len(counts)))
+        shares, size = counts / counts.sum(), len(counts)
+
+        def one_by_one(key: Array) -> Array:
+            chosen = jax.random.choice(key, size, (size,), p=shares)
+            return jax.ops.segment_sum(1.0 * (jnp.arange(size) < total), chosen, size)
+
+        # The multinomial sampler is slow, but case weights may add up to any number of draws.
+        drawn = jax.lax.cond(
+            total <= size,
+            lambda: jax.vmap(one_by_one)(jax.random.split(key, count)),
+            lambda: jax.random.multinomial(key, total, shares, shape=(count, size)),
+        )
         return drawn * counts.sum() / total
 
     def resampled(self, counts: Array) -> "Objective":

@@ -140,8 +140,8 @@ def _replicate(statistic: str, at: str) -> Any:
         if objective.can_draw:
             drawn = objective.with_outcomes(objective.draw(key, theta))
         else:
-            drawn = objective.resampled(objective.drawn_counts(key))
-        null = Null(drawn, kernel.fit(drawn, start), positions, theta[positions])
+            drawn = objective.resampled(objective.drawn_counts(key, 1)[0])
+        null = Null(drawn, kernel.fit(drawn, start, thorough=True), positions, theta[positions])
         return null.value(statistic, at).statistic
 
     return replicate

@@ -133,7 +133,7 @@ def _draw(shared: tuple[Objective, Array, Array], index: Array) -> Any:
 
 def _refit(shared: tuple[Objective, Array], outcomes: Any, thorough: bool) -> tuple[Array, ...]:
     objective, start = shared
-    solved = kernel.fit(objective.with_outcomes(outcomes), start, thorough)
+    solved = kernel.fit(objective.with_outcomes(outcomes), start, thorough=thorough)
     return *estimates_and_errors(solved), solved.converged
 
 
@@ -142,6 +142,6 @@ _refit_with_search, _refit_nearby = (functools.partial(_refit, thorough=t) for t
 
 def _refit_resample(shared: tuple[Objective, Array, Array], index: Array) -> tuple[Array, ...]:
     objective, start, key = shared
-    counts = objective.drawn_counts(jax.random.fold_in(key, index))
-    solved = kernel.fit(objective.resampled(counts), start)
+    counts = objective.drawn_counts(jax.random.fold_in(key, index), 1)[0]
+    solved = kernel.fit(objective.resampled(counts), start, thorough=True)
     return *estimates_and_errors(solved), solved.converged

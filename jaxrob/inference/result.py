@@ -170,7 +170,9 @@ class Fit(Tested):
         if y is not None:
             outcomes = resampling.read_outcomes(y, self._units, objective.response, batched=False)
             objective = objective.with_outcomes(outcomes)
-        return Estimate(objective, kernel.fit(objective, self._estimate().solved.eta, search))
+        return Estimate(
+            objective, kernel.fit(objective, self._estimate().solved.eta, thorough=search)
+        )
 
     def simulate(
         self, count: int, *, seed: int = 0, params: Mapping[str, Any] | None = None

@@ -13,8 +13,6 @@ from jax.scipy.special import erfcx
 from jax.typing import ArrayLike
 from numpy.polynomial import laguerre, legendre
 
-from jaxrob.numerics.compiling import compiled
-
 _LOG_TWO_PI = np.log(2 * np.pi)
 _NEAR = 3.0  # the longer side of a corner up to which Owen's T is used
 _LEGENDRE = [part[9:] for part in legendre.leggauss(18)]  # half a rule, for an even function
@@ -35,7 +33,8 @@ def bivariate_normal_logcdf(h: ArrayLike, k: ArrayLike, rho: ArrayLike) -> Array
     return _broadcast(_logcdf, h, k, rho)
 
 
-@compiled("function")
+# The settings that compile faster would make this three times slower.
+@jax.jit(static_argnums=0)
 def _broadcast(function: jax.custom_jvp, *arguments: ArrayLike) -> Array:
     return function(*jnp.broadcast_arrays(*(jnp.asarray(a, float) for a in arguments)))
 
@@ -70,10 +69,8 @@ def _change(primals: tuple[Array, ...], tangents: tuple[Array, ...], log_unit: A
     (h, k), rho = (jnp.clip(x, -1e10, 1e10) for x in primals[:2]), primals[2]
     root = jnp.sqrt((1 - rho) * (1 + rho))
     given_h, given_k = (k - rho * h) / root, (h - rho * k) / root
-    in_h, in_k = (
-        _times_cdf(-(x**2 + _LOG_TWO_PI) / 2 - log_unit, given)
-        for x, given in ((h, given_h), (k, given_k))
-    )
+    heights = -(jnp.stack([h, k]) ** 2 + _LOG_TWO_PI) / 2 - log_unit
+    in_h, in_k = _times_cdf(heights, jnp.stack([given_h, given_k]))
     in_rho = jnp.exp(-(h**2 + given_h**2) / 2 - _LOG_TWO_PI - log_unit) / root
     return in_h * tangents[0] + in_k * tangents[1] + in_rho * tangents[2]
 

@@ -1,6 +1,8 @@
 """``jax.jit``, set to compile quickly and to keep only the programs that were used last."""
 
 import functools
+import os
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,8 +11,10 @@ from jax.extend.core import get_opaque_trace_state
 
 Result = TypeVar("Result")
 
-_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
-if jax.__version_info__ < (0, 11):
+# Not every platform tells which cores a process may use.
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+_OPTIONS: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": CORES}
+if jax.__version_info__ < (0, 11):  # a third quicker to compile; later versions lack the choice
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 # Each takes about 10 MB, and hundreds of the 65,530 memory maps that Linux allows a process.
 _PROGRAMS_KEPT = 48

@@ -1,8 +1,6 @@
 """One chunk of items, as one compiled program over this process's devices."""
 
 import functools
-import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +11,13 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxrob.numerics.compiling import compiled
+from jaxrob.numerics.compiling import CORES, compiled
 from jaxrob.numerics.padding import pad
 
 Function = Callable[[Any, Any], Any]  # of what the items share, and of one item
 
 _MOST_ON_CPU, _MOST_ON_ACCELERATOR = 1024, 8192  # items in a device's chunk
-_BYTES_ON_CPU = 2**23  # of their inputs and results
+_BYTES_ON_CPU = 2**20  # of their inputs and results
 _ARRAYS_PER_ITEM = 200  # about how many copies of its data a fit has in memory on an accelerator
 
 
@@ -58,10 +56,7 @@ class Devices:
     @property
     def threads(self) -> int:
         """How many calls to make at once. A CPU device runs a call on one core."""
-        if not self.on_cpu:
-            return 1
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        return max((cores or 1) // self.mesh.size, 1)
+        return max(CORES // self.mesh.size, 1) if self.on_cpu else 1
 
     def __call__(self, items: Any) -> Any:
         """The items are dealt to the devices in turn."""

@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -q -n auto --dist loadfile
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-slow: $(VENV)/.tables
 	$(BIN)/pytest -q -n auto -m slow

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -11,6 +12,7 @@ def pytest_configure(config):
         if jax.__version_info__ < (0, 11):
             flags += " --xla_cpu_use_fusion_emitters=false"
         os.environ.setdefault("XLA_FLAGS", flags)
+    gc.set_threshold(100_000)  # tracing makes many objects, and few cycles
     os.environ["MPLBACKEND"] = "agg"
 
 

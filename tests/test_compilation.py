@@ -1,11 +1,14 @@
 """What must not compile again."""
 
+import gc
+
+import jax.extend
 import numpy as np
 import pytest
 
 import jaxrob
 from jaxrob import models, scores
-from jaxrob.numerics.padding import bucket
+from jaxrob.numerics.compiling import compiled
 from tests.helpers import compilations, fit_line, grouped, line_data
 
 
@@ -28,10 +31,15 @@ def pairwise(k):
 @pytest.mark.parametrize("analysis", [scoring, mixed, pairwise])
 def test_other_data_of_a_similar_size_gamma_and_null(analysis):
     analysis(0)
-    with compilations() as compiled:
+    with compilations() as seen:
         analysis(1)
-    assert not compiled
+    assert not seen
 
 
-def test_all_sizes_up_to_a_million_share_few_programs():
-    assert len({bucket(int(size)) for size in np.geomspace(1, 1e6, 20_000)}) < 200
+def test_only_the_programs_used_last_are_kept():
+    double = compiled()(lambda x: 2 * x)
+    before = len(jax.extend.backend.get_backend().live_executables())
+    for size in range(100):
+        double(np.ones(size))
+    gc.collect()
+    assert len(jax.extend.backend.get_backend().live_executables()) < before + 60

@@ -68,9 +68,7 @@ class Fit(Tested):
     @property
     def effective_params(self) -> float:
         """tr(K⁻¹J), which is the number of parameters for a likelihood that is right."""
-        if self._objective.functions.equations is not None:
-            raise ValueError("Estimating equations have no loss to compare. Use test().")
-        return float(np.trace(np.linalg.solve(*self._estimate().solved.information)))
+        return float(np.trace(np.linalg.solve(*self._minimum().information)))
 
     @property
     def claic(self) -> float:
@@ -92,7 +90,7 @@ class Fit(Tested):
         ``kind`` is "vertical"; "cholesky" or "spectral", which are horizontal; or "none".
         """
         title = f"Adjusted log-likelihood ({kind})"
-        objective, solved = adjusted(self._objective, self._estimate().solved, kind)
+        objective, solved = adjusted(self._objective, self._minimum(), kind)
         return LogLikelihood(objective, solved, Source(title, self._units), self._facts())
 
     def empirical_loglik(self) -> LogLikelihood:
@@ -203,3 +201,8 @@ class Fit(Tested):
             return Bootstrap(**vars(self.refit(self.simulate(count, seed=seed))))
         start = np.asarray(self._estimate().solved.eta)
         return Bootstrap(**vars(resampling.refit_resampled(self._objective, start, count, seed)))
+
+    def _minimum(self) -> kernel.Solved:
+        if self._objective.functions.equations is not None:
+            raise ValueError("Estimating equations have no loss. Use test() or empirical_loglik().")
+        return self._estimate().solved

@@ -116,7 +116,8 @@ def _unstructured_init(occasions: Grouping, rows: NDArray) -> dict[str, Any]:
 
 
 def _loss(rho_of: Function, theta: Array, pair: tuple[Any, Any]) -> Array:
-    (row, other), signs = pair, [2 * member["y"] - 1 for member in pair]
+    row, other = pair
+    signs = [jnp.select([r["y"] == 1, r["y"] == 0], [1.0, -1.0], jnp.nan) for r in pair]
     h, k = (sign * linear_predictor(theta, r) for sign, r in zip(signs, pair, strict=True))
     rho = rho_of(theta[len(row["x"]) :], row, other)
     return -bivariate_normal_logcdf(h, k, signs[0] * signs[1] * rho)

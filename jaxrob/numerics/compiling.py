@@ -32,7 +32,7 @@ def compiled(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Re
             if get_opaque_trace_state() != _UNTRACED:  # only the outermost jit may have options
                 return inner(*arguments, **named)
             leaves, tree = jax.tree.flatten((arguments, named))
-            shapes = tuple(leaf.shape if hasattr(leaf, "dtype") else () for leaf in leaves)
+            shapes = tuple(leaf.shape if hasattr(leaf, "ndim") else () for leaf in leaves)
             return _program(function, static, tree, shapes)(*arguments, **named)
 
         return call

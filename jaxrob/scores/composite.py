@@ -25,7 +25,7 @@ def independence(loglik: Callable[[Any, Any], Any], weights: ArrayLike = 1.0) ->
     """The independence likelihood, from ``loglik(p, member)``."""
 
     def components(p: Any, cluster: Any) -> Array:
-        members = np.arange(_size(cluster))
+        members = np.arange(_size(cluster, lambda member: loglik(p, member)))
         return jnp.asarray(weights) * jax.vmap(lambda i: loglik(p, _member(cluster, i)))(members)
 
     return components
@@ -42,7 +42,7 @@ def pairwise(
     """
 
     def components(p: Any, cluster: Any) -> Array:
-        size = _size(cluster)
+        size = _size(cluster, lambda member: loglik(p, member, member))
         rows = all_pairs(size) if pairs is None else read_positions(pairs, size)
         each = jax.vmap(lambda i, j: loglik(p, _member(cluster, i), _member(cluster, j)))
         return read_pair_weights(weights, len(rows)) * each(*rows.T)
@@ -69,11 +69,13 @@ def within_distance(places: ArrayLike, distance: float) -> NDArray:
 class _Member(Mapping[str, Any]):
     """Reads a column only when asked, so that unused ones need not be numbers."""
 
-    def __init__(self, cluster: Mapping[str, Any], index: Array) -> None:
-        self.cluster, self.index = cluster, index
+    def __init__(self, cluster: Mapping[str, Any], index: Any) -> None:
+        self.cluster, self.index, self.sizes = cluster, index, list[int]()
 
     def __getitem__(self, name: str) -> Any:
-        return _member(self.cluster[name], self.index)
+        column = self.cluster[name]
+        self.sizes += jnp.shape(column)[:1]
+        return _member(column, self.index)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.cluster)
@@ -82,18 +84,22 @@ class _Member(Mapping[str, Any]):
         return len(self.cluster)
 
 
-def _member(cluster: Any, index: Array) -> Any:
+def _member(cluster: Any, index: Any) -> Any:
     if isinstance(cluster, Mapping):
         return _Member(cluster, index)
     return jnp.asarray(cluster)[index] if jnp.ndim(cluster) else cluster
 
 
-def _size(cluster: Any) -> int:
-    columns = cluster.values() if isinstance(cluster, Mapping) else [cluster]
-    size = next((len(column) for column in columns if jnp.ndim(column)), None)
-    if size is None:
+def _size(cluster: Any, reader: Callable[[Any], Any]) -> int:
+    """The length of the columns that are read."""
+    first = _member(cluster, 0)
+    jax.eval_shape(lambda: reader(first))
+    sizes = set(first.sizes if isinstance(first, _Member) else jnp.shape(cluster)[:1])
+    if len(sizes) > 1:
+        raise ValueError(f"A cluster's columns have {sorted(sizes)} members. Give each as many.")
+    if not sizes:
         raise ValueError(
             "A cluster has single numbers, and so no members. Give arrays with a row for each "
             "cluster, or use fit_pairwise for a long table."
         )
-    return size
+    return sizes.pop()

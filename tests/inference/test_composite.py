@@ -88,6 +88,11 @@ def test_a_plain_bivariate_density_gives_the_ready_made_answers(plain):
     found = plain.tests(NULL, [PUBLISHED_NAMES[name] for name in names], reference="chi2")
     assert_allclose(found["statistic"], [expected["statistics"][n] for n in names], rtol=1e-6)
     assert_allclose(found["pvalue"], [expected["p_values"][n] for n in names], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_and_the_same_profile_empirical_likelihood(plain):
+    ready = models.equicorrelated(WIDE, information="empirical")
     both = [fit.test({"rho": 0.4}, "empirical_invariant") for fit in (plain, ready)]
     assert_allclose(*both, rtol=1e-6)
 

@@ -60,6 +60,7 @@ def test_an_interval_with_no_finite_end_says_so():
         assert fit.confidence("m").interval(0.9999) == (-np.inf, np.inf)
 
 
+@pytest.mark.slow
 def test_default_tests_hold_their_level_and_have_power(fit):
     x = line_data().x.to_numpy()
 

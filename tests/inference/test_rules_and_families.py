@@ -56,6 +56,7 @@ def test_numpyro_equals_the_built_in_family():
         (families.Weibull, {"shape": 3.0, "scale": 50.0}, scores.pseudo_spherical(1.3)),
     ],
 )
+@pytest.mark.slow
 def test_standard_errors_match_simulation(family, truth, rule):
     y = family(**truth).sample(jax.random.key(0), (400,))
     fit = fit_sample(family, y, {name: positive(2.5) for name in truth}, score=rule)

@@ -100,6 +100,7 @@ def test_errors_of_prediction_agree_with_hendersons_equations():
         )
 
 
+@pytest.mark.slow
 def test_variance_components(sleep):
     intervals = sleep.bootstrap(200).components_conf_int()
     assert list(intervals.index) == list(sleep.components.index)

@@ -15,6 +15,7 @@ def effects(rng, deviation, *columns):
     return deviation * rng.normal(size=codes.max() + 1)[codes]
 
 
+@pytest.mark.slow
 def test_factors_as_random_slopes():
     rng = np.random.default_rng(0)
     data = pd.MultiIndex.from_product(
@@ -33,6 +34,7 @@ def test_factors_as_random_slopes():
             assert np.count_nonzero(robust.cov_re["g"]) == 3
 
 
+@pytest.mark.slow
 def test_uniform_weights_in_a_crossed_design_without_variance():
     rng = np.random.default_rng(0)
     data = {
@@ -53,6 +55,7 @@ def test_a_group_level_effect_without_group_variance():
     assert_allclose([fit.params["x"], *deviations(fit)], [3, 1, 0], atol=0.35)
 
 
+@pytest.mark.slow
 def test_pure_noise_in_three_groups():
     fit = fit_mixed("y ~ (1 | g)", grouped(3, 10, 0.0))
     batch = fit.refit([grouped(3, 10, 0.0, seed).y for seed in range(200)])
@@ -69,6 +72,7 @@ def test_incomes_with_large_crossed_factors():
     assert_allclose([*fit.params, *deviations(fit)], [25_000, 4000, 3000, 1500], rtol=0.1)
 
 
+@pytest.mark.slow
 def test_a_large_crossed_block_with_far_rows_and_levels():
     rng = np.random.default_rng(0)
     a, b = rng.integers(400, size=4000), rng.integers(300, size=4000)

@@ -70,6 +70,7 @@ def test_a_redescending_psi_ignores_a_far_level_and_is_consistent():
     assert_allclose([*fit.params, *deviations(fit)], [*clean.params, *deviations(clean)], atol=0.02)
 
 
+@pytest.mark.slow
 def test_design_weights_bound_leverage():
     data, bad = with_bad_leverage(sloped(), every=40)
     fit = fit_mixed(FORMULA, data, design_weights=True)

@@ -71,6 +71,7 @@ def test_calibrated_is_consistent_for_weak_components(size, deviation):
     [(SLEEP, datasets.sleepstudy()), ("y ~ x + (1 | g)", grouped(40, 4, 0.6))],
     ids=["sleepstudy", "weak"],
 )
+@pytest.mark.slow
 def test_the_seed_matters_far_less_than_the_data(formula, data):
     fits = [fit_mixed(formula, data, seed=seed) for seed in range(20)]
     draws = fits[0].bootstrap(200)

@@ -45,6 +45,7 @@ def test_few_treated_clusters_give_few_degrees_of_freedom():
         fit_mixed("y ~ x + (1 | g)", data.assign(x=data.g < 1), method="REML").with_sandwich()
 
 
+@pytest.mark.slow
 def test_crossed_designs_agree_with_a_model_that_is_right():
     rng = np.random.default_rng(0)
     a, b = np.indices((60, 50)).reshape(2, -1)

@@ -56,6 +56,7 @@ def test_intervals_and_regions_invert_the_tests(fit):
     assert fit.plot_region(["mu", "rho"], "wald").get_ylabel() == "rho"
 
 
+@pytest.mark.slow
 def test_the_bootstrap_is_exact_for_a_full_null(fit):
     # The Wald test is far off at 15 clusters: by χ² its p-value is 0.27.
     draws = fit.simulate(4000, seed=1, params=NULL)

@@ -41,6 +41,7 @@ def test_nested_models(fit):
         ("unstructured", {"rho[0,1]": 0.7, "rho[0,3]": -0.2, "rho[1,3]": 0.3}),
     ],
 )
+@pytest.mark.slow
 def test_each_structure_recovers_what_it_simulates(correlation, truth):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"id": np.repeat(np.arange(500), 3), "t": np.tile([0, 1, 3], 500)})

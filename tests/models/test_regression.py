@@ -102,6 +102,7 @@ def test_large_data_with_a_rare_level_and_leverage():
     assert_allclose(fit.params, [1, 2, 40, 0.5], rtol=0.04)
 
 
+@pytest.mark.slow
 def test_hundreds_of_parameters():
     rng = np.random.default_rng(0)
     g, effects = np.arange(2500) % 250, 5 * rng.normal(size=250)

@@ -44,6 +44,7 @@ def test_neither_sample_collapses_however_small_beside_the_other():
     assert batch.converged.all() and batch.params["sigma_x"].min() > 0.15
 
 
+@pytest.mark.slow
 def test_the_normal_auc_resists_outliers():
     rng = np.random.default_rng(0)
     controls, cases = rng.normal(size=400), 1 + 2 * rng.normal(size=400)

@@ -43,4 +43,5 @@ def test_a_slow_iteration_is_accelerated_to_its_attracting_root():
 def test_buckets_are_few_and_tight():
     sizes = np.arange(16, 100_000)
     padded = np.array([bucket(int(size)) for size in sizes])
-    assert (padded >= sizes).all() and (padded <= 1.25 * sizes).all() and len(set(padded)) < 140
+    most = sizes * np.select([sizes <= 256, sizes <= 8192], [1.5, 1.25], 1.0625)
+    assert (padded >= sizes).all() and (padded <= most).all() and len(set(padded)) < 110

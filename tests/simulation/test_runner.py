@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxrob import monte_carlo
-from tests.helpers import DATA, compilations
+from jaxrob.simulation import devices
+from tests.helpers import DATA, compilations, fit_line, line_data
 
 
 def test_a_replicate_depends_on_the_seed_and_its_index_alone():
@@ -82,3 +83,15 @@ def test_a_checkpoint_of_format_1_opens(tmp_path):
     draws = monte_carlo(jax.random.normal, 200, checkpoint=path)
     assert draws[100] == 99
     assert_allclose(draws[101:], monte_carlo(jax.random.normal, 200)[101:], rtol=1e-12)
+
+
+def test_the_batching_of_an_accelerator_gives_the_same(monkeypatch):
+    fit = fit_line(line_data(rows=20))
+    responses = fit.simulate(30)
+    responses[3, 0] = np.nan
+    in_turn = fit.refit(responses)
+    monkeypatch.setattr(devices.Devices, "on_cpu", False)
+    monkeypatch.setattr(devices, "_MOST_ON_CPU", 16)
+    together = fit.refit(responses)
+    assert together.converged.tolist() == [row != 3 for row in range(30)]
+    assert_allclose(together.params, in_turn.params, rtol=1e-8)

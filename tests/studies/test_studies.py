@@ -102,3 +102,30 @@ def test_bad_input():
             studies.run(**{"scenarios": scenarios, "methods": {"REML": reml}, "count": 5} | options)
     with pytest.raises(ValueError, match="either share="):
         studies.shift(3)
+
+
+@pytest.mark.slow
+def test_the_published_auc_study_agrees_with_a_separate_program_of_10_000_replicates():
+    def by(rule):
+        return lambda d: models.auc(*d, family="exponential", score=rule, information="expected")
+
+    rng, tsallis = np.random.default_rng(0), by(scores.tsallis(1.19719))
+    data, truth = (
+        (rng.exponential(0.3, 20), rng.exponential(1.5, 40)),
+        {"auc": 0.85, "rate_cases": 2 / 3},
+    )
+    study = studies.run(
+        {"clean": Scenario(data, truth), "spoiled": Scenario(data, truth, studies.shift(3, at=19))},
+        {
+            "likelihood": by(scores.log),
+            "root": Interval(tsallis, nu="estimate"),
+            "Wald": Interval(tsallis, pivot="wald", scale="logit"),
+        },
+        100_000,
+        targets="auc",
+        levels=[0.95],
+        intervals=None,
+    )
+    known = np.array([0.950, 0.948, 0.947, 0.644, 0.923, 0.908])
+    gaps = study.table.query("measure == 'coverage'")["value"] - known
+    assert (gaps.abs() < 3 * np.sqrt(known * (1 - known) * 1.1e-4)).all()

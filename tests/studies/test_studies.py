@@ -8,7 +8,7 @@ from scipy import stats
 
 import jaxrob
 from jaxrob import models, scores, studies
-from jaxrob.studies import Custom, Scenario
+from jaxrob.studies import Custom, Interval, Scenario
 from jaxrob.studies.contamination import draw_contaminated
 from tests.helpers import grouped
 

@@ -176,7 +176,7 @@ class Objective:
         drawn = jax.lax.cond(
             total <= size,
             lambda: jax.vmap(one_by_one)(jax.random.split(key, count)),
-            lambda: jax.random.multinomial(key, total, shares, shape=(count, size)),
+            lambda: jax.random.multinomial(key, total, jnp.broadcast_to(shares, (count, size))),
         )
         return drawn * counts.sum() / total
 

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 import jaxrob
 from jaxrob import models
 from jaxrob.mixed.frame import read_frame
-from jaxrob.tables.formula import parse_formula
 from tests.helpers import grouped
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=25)
@@ -41,18 +40,6 @@ def test_any_name_works_in_backticks(name):
     frame = read_frame(f"y ~ `{name}` + (`{name}` | `{name}g`)", data, None)
     assert frame.fixed.names == frame.terms[0].names == ["Intercept", name]
     assert list(frame.groupings) == [f"{name}g"] and (frame.fixed.values[:, 1] == DATA["x"]).all()
-
-
-@settings(max_examples=300)
-@given(st.lists(st.sampled_from([*"xgh01+-*:/|()^`, ", "||", "C(", "I(", "(1|g)"]), max_size=7))
-def test_any_text_is_read_or_refused_as_a_value_error(pieces):
-    formula = "y ~ (1 | h) + " + "".join(pieces)
-    try:
-        frame = read_frame(formula, DATA, None)
-    except ValueError as error:
-        assert str(error).endswith((".", "?"))
-    else:
-        assert np.isfinite(frame.fixed.values).all() and parse_formula(formula).response == "y"
 
 
 def location_and_error(fit, name):

@@ -87,7 +87,7 @@ def bootstrap(fit: "MixedFit", frame: Frame, count: int, kind: str, seed: int) -
     else:
         clusters = frame.outermost[0]
         changes = fit.influence(clusters.name).dfbeta
-        require_deletable(clusters, changes.to_numpy())
+        require_deletable(clusters, changes.isna().any(axis=1).to_numpy())
         responses = _wild_responses(fit, frame, changes.to_numpy(), count, seed)
         changes -= changes.mean()
         acceleration = (changes**3).sum() / (6 * (changes**2).sum() ** 1.5)

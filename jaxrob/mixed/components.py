@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxrob.formulas.terms import Pattern
 from jaxrob.inference.parameters import Space
 from jaxrob.numerics.matrices import block_diagonal, outer
-from jaxrob.tables.formula import Pattern
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,13 @@ class Names:
 
 
 def shared_correlation(pattern: Pattern, correlations: Any) -> Any:
-    """The ρ of a "cs" or "ar1" matrix, from any pair that has it."""
+    """The ρ of a "cs" or "ar1" matrix, from any pair that has it; for "ar1", per unit time."""
     size, xp = correlations.shape[-1], correlations.__array_namespace__()
-    pairs = np.eye(size, k=1, dtype=bool) if pattern.name == "ar1" else ~np.eye(size, dtype=bool)
-    return functools.reduce(xp.fmax, xp.moveaxis(correlations[..., pairs], -1, 0))
+    if pattern.name == "cs":
+        pairs = correlations[..., ~np.eye(size, dtype=bool)]
+        return functools.reduce(xp.fmax, xp.moveaxis(pairs, -1, 0))
+    gaps, rho = np.diff(pattern.times), np.nan
+    for j in np.argsort(gaps)[::-1]:  # the shortest gap has the last word, as it shows the sign
+        pair = correlations[..., j, j + 1]
+        rho = xp.where(xp.isnan(pair), rho, xp.sign(pair) * xp.abs(pair) ** (1 / gaps[j]))
+    return rho

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxrob.formulas.aliasing import Aliasing, triangle_of
 from jaxrob.mixed.blocks import Layout
 from jaxrob.mixed.frame import Frame, FrameTerm
 from jaxrob.mixed.problem import Problem, Term
@@ -20,7 +21,6 @@ from jaxrob.mixed.tuning import RESIDUAL, Tuning
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.padding import bucket, pad
 from jaxrob.tables.groups import Grouping
-from jaxrob.tables.matrices import orthonormalise
 
 MAX_DENSE_ENTRIES = 150_000_000
 _NEGLIGIBLE = 1e-9
@@ -57,12 +57,11 @@ def build_problem(frame: Frame, tuning: Tuning) -> tuple[Problem, Coordinates]:
     members = [[i for i, t in enumerate(frame.terms) if t.grouping is g] for g in groupings]
     widths = [len(frame.effects(grouping.name)) for grouping in groupings]
     _refuse_too_dense(groupings, np.multiply(counts, widths), root)
+    _refuse_too_wide(frame, groupings, widths)
 
     order = _row_order(frame, groupings)
     root_weights = np.sqrt(frame.weights[order])
-    x, fixed_transform = orthonormalise(
-        frame.fixed.values[order] * root_weights[:, None], frame.fixed.names, "The fixed effects"
-    )
+    x, fixed_transform = _orthonormal(frame.fixed.values[order] * root_weights[:, None])
     if rows <= x.shape[1] + 1:
         raise ValueError(
             f"{rows} rows are too few for {x.shape[1]} fixed effects. Use fewer terms."
@@ -76,9 +75,7 @@ def build_problem(frame: Frame, tuning: Tuning) -> tuple[Problem, Coordinates]:
             ranks, unseen = _visible_directions(term, z, x, levels[factor], counts[factor])
             bounds = tuning.bounds(term.grouping.name, z.shape[1])
             structure = (
-                Patterned.of(*term.pattern, transform)
-                if term.pattern
-                else Unstructured(bounds.size)
+                Patterned.of(term.pattern, transform) if term.pattern else Unstructured(bounds.size)
             )
             start = sum(part.shape[1] for part in parts)
             terms.append(Term(factor, start, bounds, structure, ranks, unseen))
@@ -158,17 +155,39 @@ def _refuse_too_dense(groupings: list[Grouping], effects: NDArray, root: int) ->
         )
 
 
+def _refuse_too_wide(frame: Frame, groupings: list[Grouping], widths: list[int]) -> None:
+    """Each level has a block for its own effects, and one that links them to the coefficients."""
+    for grouping, width in zip(groupings, widths, strict=True):
+        entries = grouping.count * width * (width + len(frame.fixed.names))
+        if entries > MAX_DENSE_ENTRIES:
+            raise ValueError(
+                f"The {grouping.count:,} levels of {grouping.name!r}, with {width:,} effects each "
+                f"and {len(frame.fixed.names):,} coefficients, need {entries:,} entries, and the "
+                f"limit is {MAX_DENSE_ENTRIES:,}. Use fewer terms."
+            )
+
+
 def _row_order(frame: Frame, groupings: list[Grouping]) -> NDArray:
     """An order that depends on the design alone, so that each row always meets the same draws."""
-    matrices = [frame.fixed.values, *(t.values for t in frame.terms if t.matrix is not frame.fixed)]
+    matrices = [frame.fixed.values, *(term.values for term in frame.terms)]
     keys = [g.codes for g in groupings] + [c for m in matrices for c in m.T] + [frame.weights]
     return np.lexsort([key for key in reversed(keys) if (key != key[0]).any()])
 
 
+def _orthonormal(values: NDArray) -> tuple[NDArray, NDArray]:
+    """Orthonormal columns ``values @ transform``, and that upper-triangular transform."""
+    transform = np.linalg.inv(triangle_of(values))
+    return values @ transform, transform
+
+
 def _whiten(term: FrameTerm, values: NDArray) -> tuple[NDArray, NDArray]:
-    z, transform = orthonormalise(
-        values, term.names, f"The random effects of {term.grouping.name!r}"
-    )
+    aliasing = Aliasing.of(values, term.names)
+    if not aliasing.kept.all():
+        raise ValueError(
+            f"The random effect {term.names[aliasing.kept.argmin()]!r} of {term.grouping.name!r} "
+            "is zero, or a linear combination of the others in its term. Drop it from the term."
+        )
+    z, transform = _orthonormal(values)
     return z * term.grouping.count**0.5, transform * term.grouping.count**0.5
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxrob.formulas.variables import Numeric
 from jaxrob.mixed.frame import Frame
 from jaxrob.numerics.distances import robust_squared_distances
-from jaxrob.tables.matrices import covariates
 
 
 def leverage_weights(frame: Frame) -> NDArray:
@@ -15,10 +15,13 @@ def leverage_weights(frame: Frame) -> NDArray:
     """
     from scipy.special import chdtri
 
-    parts = [frame.parts.fixed, *(term.effects for term in frame.parts.random)]
+    matrices = [frame.fixed.matrix, *(term.matrix for term in frame.terms)]
+    variables = {v.label: v for matrix in matrices for v in matrix.variables.values()}
+    numeric = [v for _, v in sorted(variables.items()) if isinstance(v, Numeric)]
     columns = [
         column
-        for column in covariates(parts, frame.table).T
+        for variable in numeric
+        for column in variable.values.T
         if np.median(np.abs(column - np.median(column))) > 0 and len(np.unique(column)) > 2
     ]
     if not columns:

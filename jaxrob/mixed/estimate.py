@@ -13,11 +13,12 @@ from jax.typing import ArrayLike
 from jaxrob.inference.checks import require_probability
 from jaxrob.inference.references import TestResult
 from jaxrob.mixed.components import Names
+from jaxrob.mixed.contrasts import Coefficients
 from jaxrob.mixed.kernel import Model, Parameters
+from jaxrob.mixed.sandwich import Sandwich
 from jaxrob.mixed.satterthwaite import Uncertainty, uncertainty
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.compiling import compiled
-from jaxrob.numerics.matrices import inverse
 from jaxrob.numerics.roots import bisect
 
 
@@ -29,6 +30,7 @@ class MixedEstimate:
     model: Model
     y: AnyArray
     fitted: Parameters
+    sandwich: Sandwich | None
     names: Names = field(metadata={"static": True})
 
     @property
@@ -79,7 +81,10 @@ class MixedEstimate:
     def test(self, null: Mapping[str, Any]) -> TestResult:
         """The F test of the coefficients' values in ``null``. Its df is the denominator's."""
         # JAX has no derivative of the F distribution in its degrees of freedom.
-        spread = uncertainty(*jax.lax.stop_gradient((self.model, self.y, self.fitted)))
+        model, y, fitted, sandwich = jax.lax.stop_gradient(
+            (self.model, self.y, self.fitted, self.sandwich)
+        )
+        spread = uncertainty(model, y, fitted) if sandwich is None else sandwich
         return _f_test(self.fitted, spread, *self.names.space.select(null))
 
     def __repr__(self) -> str:
@@ -87,9 +92,12 @@ class MixedEstimate:
 
 
 @compiled()
-def _f_test(fitted: Parameters, spread: Uncertainty, positions: Array, values: Array) -> TestResult:
-    fitted, count, contrasts = fitted.masked(), len(values), jnp.eye(len(fitted.beta))[positions]
-    gap = contrasts @ fitted.beta - values
-    statistic = gap @ inverse(contrasts @ fitted.cov_beta @ contrasts.T) @ gap / count
-    df = spread.joint_df(contrasts)
+def _f_test(
+    fitted: Parameters, spread: Uncertainty | Sandwich, positions: Array, values: Array
+) -> TestResult:
+    fitted, count = fitted.masked(), len(values)
+    transform = jax.lax.stop_gradient(fitted.transform)
+    coefficients = Coefficients(fitted.beta, transform, fitted.whitened_covariance, spread)
+    statistic, df = coefficients.f_statistic(jnp.eye(len(fitted.beta))[positions], values)
+    df = jax.lax.stop_gradient(df)
     return TestResult(statistic, df, betainc(df / 2, count / 2, df / (df + count * statistic)))

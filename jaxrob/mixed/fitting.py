@@ -85,8 +85,8 @@ def fit_mixed(
         advice = "" if method == "REML" else " If it has many ties, use method='REML'."
         raise FitError(
             "The residual variance falls to zero: the model fits most values of "
-            f"{frame.parts.response!r} exactly, or to within 1e-7 of the random effects. Check "
-            f"the response.{advice}"
+            f"{frame.parts.response.label!r} exactly, or to within 1e-7 of the random effects. "
+            f"Check the response.{advice}"
         )
     if not fitted.converged:
         warnings.warn(NOT_CONVERGED, ConvergenceWarning, stacklevel=2)

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxrob.formulas.fixed import FixedPart, columns_of, predictors
+from jaxrob.formulas.matrices import INTERCEPT, ModelMatrix
+from jaxrob.formulas.terms import Formula, Pattern, RandomTerm, parse_formula
+from jaxrob.formulas.times import level_times
 from jaxrob.tables.columns import Table, column_names, read_weighted
-from jaxrob.tables.formula import MixedFormula, Pattern, parse_formula
 from jaxrob.tables.groups import Grouping
-from jaxrob.tables.matrices import (
-    INTERCEPT,
-    ModelMatrix,
-    model_matrix,
-    required_columns,
-)
-from jaxrob.tables.sides import offset_of, predictors, response_of
+
+# A covariance of m effects has up to m²/2 unknowns, and each sweep takes the cube of m a level.
+_MOST_EFFECTS = 200
 
 
 @dataclass(frozen=True)
@@ -48,13 +47,17 @@ class Frame:
     """What a formula makes of a table."""
 
     formula: str
-    parts: MixedFormula
+    parts: Formula
     table: Table
-    response: NDArray
     offset: NDArray
     weights: NDArray
-    fixed: ModelMatrix
+    fixed: FixedPart
     terms: list[FrameTerm]
+
+    @property
+    def response(self) -> NDArray:
+        """The values of the left side."""
+        return self.fixed.y
 
     @property
     def groupings(self) -> dict[str, Grouping]:
@@ -87,7 +90,7 @@ def read_frame(formula: str, data: Any, weights: Any) -> Frame:
             f"The formula {formula!r} has no random term. Add one, like + (1 | group)."
         )
     available = column_names(data)
-    names = required_columns(parts.response, available) + predictors(parts, available)
+    names = columns_of([parts.response], available) + predictors(parts, available)
     table, precisions = read_weighted(data, names, weights)
     if not precisions.all():
         raise ValueError(
@@ -95,56 +98,72 @@ def read_frame(formula: str, data: Any, weights: Any) -> Frame:
             "precisions here, so drop such rows from the data."
         )
 
-    matrices = {
-        terms: model_matrix(terms, table)
-        for terms in dict.fromkeys([parts.fixed, *(term.effects for term in parts.random)])
-    }
-    if not matrices[parts.fixed].names:
-        raise ValueError(f"The formula {formula!r} has no fixed effect. Keep the intercept.")
-    if "sigma" in matrices[parts.fixed].names:
+    fixed = FixedPart.of(parts, table)
+    if "sigma" in fixed.names:
         raise ValueError("The covariate 'sigma' has the name of the residual scale. Rename it.")
     groupings: dict[frozenset[str], Grouping] = {}
     terms = []
     for term in parts.random:
-        key, matrix = frozenset(term.groups), matrices[term.effects]
+        key = frozenset(term.groups)
         if key not in groupings:
             groupings[key] = Grouping.of(table, term.groups)
-        size = len(matrix.names)
-        if not size:
-            raise ValueError(
-                f"({term.effects} | {term.name}) has no effect. Write (1 | {term.name})."
-            )
-        spans = [slice(0, size)] if term.correlated else [slice(j, j + 1) for j in range(size)]
-        pattern = term.pattern if size > 1 else None
-        if term.pattern and term.pattern.name == "ar1" and INTERCEPT in matrix.names:
-            raise ValueError(
-                f"ar1({term.effects} | {term.name}) has an intercept among its effects, which are "
-                f"a series. Write it like ar1(0 + C(time) | {term.name})."
-            )
-        if term.pattern and term.pattern.name != "diag" and size == 1:
-            raise ValueError(
-                f"{term.pattern.name}({term.effects} | {term.name}) has one effect, so nothing to "
-                "correlate. If that column is a factor, write it inside C()."
-            )
-        terms += [FrameTerm(groupings[key], matrix, span, pattern) for span in spans]
+        is_same = term.effects == parts.fixed
+        matrix = fixed.matrix if is_same else ModelMatrix.of(term.effects, table)
+        terms += _frame_terms(term, groupings[key], matrix, table)
 
-    frame = Frame(
-        formula,
-        parts,
-        table,
-        response_of(parts, table),
-        offset_of(parts, table),
-        precisions,
-        matrices[parts.fixed],
-        terms,
-    )
+    frame = Frame(formula, parts, table, fixed.offset(), precisions, fixed, terms)
     _check_response(frame)
     _check_groupings(frame)
     return frame
 
 
+def _frame_terms(
+    term: RandomTerm, grouping: Grouping, matrix: ModelMatrix, table: Table
+) -> list[FrameTerm]:
+    size, pattern = len(matrix.names), term.pattern
+    if not size:
+        raise ValueError(f"({term.text}) has no effect. Write (1 | {term.name}).")
+    if size > _MOST_EFFECTS:
+        raise ValueError(
+            f"({term.text}) has {size:,} effects for each level, and the limit is {_MOST_EFFECTS}. "
+            f"For a factor f with many levels, write (1 | {term.name}:f)."
+        )
+    if pattern and pattern.name == "ar1" and INTERCEPT in matrix.names:
+        raise ValueError(
+            f"ar1({term.text}) has an intercept among its effects, which are a series. Write it "
+            f"like ar1(0 + C(time) | {term.name})."
+        )
+    if pattern and pattern.name != "diag" and size == 1:
+        raise ValueError(
+            f"{pattern.name}({term.text}) has one effect, so nothing to correlate. If that column "
+            "is a factor, write it inside C()."
+        )
+    if pattern and pattern.name == "ar1":
+        matrix, times = _in_time_order(term, matrix, table)
+        pattern = pattern._replace(times=tuple(times.tolist()))
+    spans = [slice(0, size)] if term.correlated else [slice(j, j + 1) for j in range(size)]
+    return [FrameTerm(grouping, matrix, span, pattern if size > 1 else None) for span in spans]
+
+
+def _in_time_order(
+    term: RandomTerm, matrix: ModelMatrix, table: Table
+) -> tuple[ModelMatrix, NDArray]:
+    """The effects of a series, and their times. Numeric columns are one step apart, as written."""
+    if not matrix.factors:
+        return matrix, np.arange(len(matrix.names), dtype=float)
+    factor, *others = matrix.factors
+    if others or len(matrix.names) != len(factor.levels):
+        raise ValueError(
+            f"ar1({term.text}) has effects that are not one series. Give it one factor of times, "
+            f"like ar1(0 + C(time) | {term.name})."
+        )
+    times = level_times(factor, table)
+    variables = matrix.variables | {factor.node: factor.reordered(np.argsort(times))}
+    return ModelMatrix.from_variables(term.effects, variables, table), np.sort(times)
+
+
 def _check_response(frame: Frame) -> None:
-    name, y = frame.parts.response, frame.response
+    name, y = frame.parts.response.label, frame.response
     if np.ptp(y - frame.offset) == 0:
         raise ValueError(f"The response {name!r} is constant, so it has no variance to split.")
     if ((y == y.min()) | (y == y.max())).all() and len(y) > 2 and not frame.offset.any():

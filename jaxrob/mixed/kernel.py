@@ -14,7 +14,7 @@ from jaxrob.mixed.problem import Problem
 from jaxrob.mixed.spectrum import Spectrum
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.compiling import compiled
-from jaxrob.numerics.matrices import congruence, inner, matmul
+from jaxrob.numerics.matrices import inner, matmul
 from jaxrob.numerics.order import rough_median
 from jaxrob.report.progress import Watcher
 
@@ -32,9 +32,10 @@ class Parameters(NamedTuple):
     """The estimates, with a list entry for each term in the kernels' order."""
 
     beta: AnyArray
-    cov_beta: AnyArray
+    whitened_covariance: AnyArray  # of the kernels' coefficients
     sigma: Array
     covariances: list[Array]
+    transform: AnyArray  # β is this times those
     spectra: list[Spectrum]  # in the kernels' coordinates
     unknowns: list[Array]  # of each term's structure
     status: Array
@@ -44,6 +45,11 @@ class Parameters(NamedTuple):
     def converged(self) -> Array:
         """Whether the equations hold."""
         return self.status == int(solver.Status.CONVERGED)
+
+    @property
+    def cov_beta(self) -> AnyArray:
+        """The covariance of β."""
+        return self.transform @ self.whitened_covariance @ self.transform.mT
 
     @property
     def errors(self) -> Array:
@@ -57,8 +63,8 @@ class Parameters(NamedTuple):
             extra = range(self.status.ndim, values.ndim)
             return jnp.where(jnp.expand_dims(self.converged, tuple(extra)), values, jnp.nan)
 
-        beta, cov_beta, sigma, covariances = jax.tree.map(mask, self[:4])
-        return self._replace(beta=beta, cov_beta=cov_beta, sigma=sigma, covariances=covariances)
+        estimates = ("beta", "whitened_covariance", "sigma", "covariances")
+        return self._replace(**{n: jax.tree.map(mask, getattr(self, n)) for n in estimates})
 
 
 class Details(NamedTuple):
@@ -102,9 +108,10 @@ def fit(model: Model, y: Array, watcher: Watcher | None = None) -> tuple[Paramet
     beta = unit * solution.loads[-1][0] + centre * coordinates.constant[:, None]
     parameters = Parameters(
         matmul(coordinates.fixed, beta)[:, 0],
-        (unit * sigma) ** 2 * congruence(coordinates.fixed.T, omega),
+        (unit * sigma) ** 2 * omega,
         unit * sigma,
         covariances,
+        coordinates.fixed,
         spectra,
         unknowns,
         root.state.status,

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from jaxrob.formulas.fixed import predictors, read_new_rows
 from jaxrob.inference.checks import require_probability
+from jaxrob.mixed.contrasts import Coefficients
 from jaxrob.mixed.frame import Frame
-from jaxrob.mixed.sandwich import Sandwich
-from jaxrob.mixed.satterthwaite import Uncertainty
-from jaxrob.tables.columns import column_names, read_table, require_finite, row_labels, spread_over
-from jaxrob.tables.sides import offset_of, predictors
+from jaxrob.tables.columns import require_finite, row_labels, spread_over
 
 
 @dataclass(frozen=True)
@@ -46,13 +45,13 @@ class Rows:
         return np.broadcast_to(values, self.kept.shape)[self.kept]
 
     def intervals(
-        self, mean: NDArray, variances: NDArray, uncertainty: Uncertainty | Sandwich, alpha: float
+        self, mean: NDArray, variances: NDArray, coefficients: Coefficients, alpha: float
     ) -> pd.DataFrame:
         """t intervals, on the degrees of freedom of each row's population mean."""
         from scipy.special import stdtrit
 
         # A row whose fixed part is zero borrows the degrees of freedom of the coefficients' sum.
-        df = uncertainty.df(self.fixed + ~self.fixed.any(axis=1, keepdims=True))
+        df = coefficients.df(self.fixed + ~self.fixed.any(axis=1, keepdims=True))
         margin = np.sqrt(variances) * stdtrit(df, 1 - require_probability("alpha", alpha) / 2)
         columns = {
             "estimate": mean,
@@ -83,9 +82,8 @@ def read_rows(
             own,
         )
 
-    table = read_table(
-        data, predictors(frame.parts, column_names(data), effects=bool(terms), groups=random)
-    )
+    names = predictors(frame.parts, frame.table.columns, effects=bool(terms), groups=random)
+    table = read_new_rows(data, names)
     levels = {name: g.locate(table) for name, g in frame.groupings.items() if random}
     for name, codes in levels.items():
         if (codes < 0).any() and not new_levels:
@@ -99,7 +97,7 @@ def read_rows(
     return Rows(
         row_labels(data, len(table.kept)),
         table.kept,
-        offset_of(frame.parts, table),
+        frame.fixed.offset(table),
         frame.fixed.rebuild(table),
         [
             (

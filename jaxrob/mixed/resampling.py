@@ -16,7 +16,8 @@ from jaxrob.inference.generation import ROW, Generator
 from jaxrob.mixed import kernel
 from jaxrob.mixed.components import Names
 from jaxrob.mixed.frame import Frame
-from jaxrob.mixed.kernel import Model
+from jaxrob.mixed.kernel import Model, Parameters
+from jaxrob.mixed.sandwich import Clusterings, Sandwich, with_sandwich
 from jaxrob.simulation.runner import require_count, run_batch
 from jaxrob.tables.columns import require_finite
 
@@ -136,9 +137,21 @@ def _root(name: str, covariance: Any, size: int) -> NDArray:
     raise ValueError(f"{name!r} needs a covariance: a positive semidefinite {size}×{size} matrix.")
 
 
-def refit(model: Model, names: Names, responses: NDArray) -> MixedBatch:
+def estimate(
+    model: Model, clusterings: Clusterings | None, y: Array
+) -> tuple[Parameters, Sandwich | None]:
+    """Fit one padded response, with a sandwich if there are clusters."""
+    fitted, details = kernel.fit(model, y)
+    if clusterings is None:
+        return fitted, None
+    return with_sandwich(model, fitted, details, clusterings)
+
+
+def refit(
+    model: Model, clusterings: Clusterings | None, names: Names, responses: NDArray
+) -> MixedBatch:
     """Fit each padded response."""
-    beta, errors, converged, sigma, covariances = run_batch(_refit, model, responses)
+    beta, errors, converged, sigma, covariances = run_batch(_refit, (model, clusterings), responses)
     params, bse = (pd.DataFrame(values, columns=names.space.labels) for values in (beta, errors))
     return MixedBatch(
         params,
@@ -150,6 +163,6 @@ def refit(model: Model, names: Names, responses: NDArray) -> MixedBatch:
     )
 
 
-def _refit(model: Model, y: Array) -> tuple[Any, ...]:
-    fitted = kernel.fit(model, y)[0].masked()
+def _refit(shared: tuple[Model, Clusterings | None], y: Array) -> tuple[Any, ...]:
+    fitted = estimate(*shared, y)[0].masked()
     return fitted.beta, fitted.errors, fitted.converged, fitted.sigma, fitted.covariances

@@ -10,30 +10,24 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from jaxrob.formulas.grid import Grid
+from jaxrob.formulas.hypotheses import term_hypotheses
 from jaxrob.inference.checks import FitError, fitted_rows, require_choice
 from jaxrob.inference.generation import Generator
 from jaxrob.inference.parameters import read_init
 from jaxrob.inference.references import TestResult
-from jaxrob.mixed import (
-    influence,
-    kernel,
-    leverage,
-    marginal,
-    prediction,
-    resampling,
-    sandwich,
-    summary,
-)
+from jaxrob.mixed import influence, leverage, prediction, resampling, sandwich, summary
 from jaxrob.mixed.bootstrap import MixedBootstrap, bootstrap
 from jaxrob.mixed.components import Names
-from jaxrob.mixed.contrasts import Coefficients
+from jaxrob.mixed.contrasts import Coefficients, read_contrasts
 from jaxrob.mixed.estimate import MixedEstimate
 from jaxrob.mixed.frame import Frame
-from jaxrob.mixed.influence import Deletions, Influence
+from jaxrob.mixed.influence import Clustering, Influence
 from jaxrob.mixed.kernel import Details, Model, Parameters
+from jaxrob.mixed.marginal import MarginalMeans
 from jaxrob.mixed.plots import MixedPlots
 from jaxrob.mixed.resampling import MixedBatch
-from jaxrob.mixed.satterthwaite import uncertainty
+from jaxrob.mixed.satterthwaite import Uncertainty, uncertainty
 from jaxrob.numerics.precision import require_float64
 from jaxrob.report.summary import Summarised, Summary, interval_table
 
@@ -59,6 +53,8 @@ class MixedFit(Summarised):
         self._frame, self._model, self._y = frame, model, y
         self._fitted, self._details, self._settings = fitted, details, settings
         self._facts: dict[str, str] = {}
+        self._clusterings: sandwich.Clusterings | None = None
+        self.aliased = frame.fixed.aliased
         self.formula, self.method = frame.formula, method
         self.converged = bool(fitted.converged)
         self.sigma = float(fitted.sigma)
@@ -103,11 +99,11 @@ class MixedFit(Summarised):
 
         Give weights by name, as a dict or as a DataFrame with a row for each contrast, or a matrix.
         """
-        return self._coefficients.t_tests(*self._coefficients.read(contrasts), alpha)
+        return self._coefficients.t_tests(*read_contrasts(contrasts, self._frame.fixed), alpha)
 
     def anova(self) -> pd.DataFrame:
-        """A type III F test for each term of the fixed part."""
-        return self._coefficients.f_tests(marginal.term_hypotheses(self._frame))
+        """A type III F test for each term of the fixed part; NaN where it is not estimable."""
+        return self._coefficients.f_tests(term_hypotheses(self._frame.fixed))
 
     def marginal_means(
         self,
@@ -116,13 +112,17 @@ class MixedFit(Summarised):
         at: Mapping[str, Any] | None = None,
         slope: str | None = None,
         alpha: float = 0.05,
-    ) -> marginal.MarginalMeans:
+    ) -> MarginalMeans:
         """The population mean at each level of ``by``, or its derivative in the column ``slope``.
 
         Other factors are averaged with equal weights, and covariates are held at their means,
         unless ``at`` gives their values.
         """
-        return marginal.marginal_means(self._frame, self._coefficients, by, at or {}, slope, alpha)
+        fixed = self._frame.fixed
+        grid = Grid.of(fixed, self._frame.table, [by] if isinstance(by, str) else by, at or {})
+        title = "Marginal means" if slope is None else f"Marginal slopes in {slope}"
+        averages = grid.means() if slope is None else grid.slopes(slope)
+        return MarginalMeans(title, grid.held, self._coefficients, fixed.aliasing, averages, alpha)
 
     def test_variance(
         self, group: str, effect: str | None = None, *, count: int = 999, seed: int = 0
@@ -139,15 +139,15 @@ class MixedFit(Summarised):
         """This fit, with standard errors and tests that hold if the random part is wrong.
 
         ``cluster`` is a grouping factor's name or a label for each row. By default it is the
-        outermost factor, or all of those that cross.
+        outermost factor, or all of those that cross. Its refits have the sandwich too.
         """
         self._require_convergence()
-        groupings = sandwich.clusterings(self._frame, cluster)
-        found, fit = sandwich.sandwich(groupings, self._deletions), copy.copy(self)
-        fit._fitted = self._fitted._replace(cov_beta=found.cov_beta)
-        fit._coefficients = Coefficients(
-            self._frame.fixed.names, self._fitted.beta, found.cov_beta, found
+        groupings, fit = sandwich.read_clusters(self._frame, cluster), copy.copy(self)
+        fit._clusterings = sandwich.Clusterings.of(self._model, groupings)
+        fit._fitted, found = jax.device_get(
+            sandwich.with_sandwich(self._model, self._fitted, self._details, fit._clusterings)
         )
+        fit._coefficients = fit._with_uncertainty(found)
         fit._facts = {"Errors": "cluster sandwich by " + " and ".join(g.name for g in groupings)}
         return fit
 
@@ -210,11 +210,15 @@ class MixedFit(Summarised):
     def influence(self, group: str | None = None) -> Influence:
         """The coefficients' change and Cook's distance, for each row or level of ``group``."""
         self._require_convergence()
+        model, fitted, names = self._model, self._fitted, self._frame.fixed.names
         if group is None:
-            changes = influence.row_changes(self._model, self._fitted, self._details)
-            return Influence.of(self._in_row_order(changes), self.cov_params(), self.resid.index)
+            changes = self._in_row_order(influence.row_changes(model, fitted, self._details))
+            return Influence.of(changes, fitted, names, self.resid.index)
         levels = self._frame.groupings[require_choice("group", group, self._frame.groupings)]
-        return Influence.of(self._deletions(levels.codes).changes, self.cov_params(), levels.labels)
+        linear = influence.linearise(model, fitted, self._details)
+        deletions = influence.cluster_deletions(linear, model, Clustering.of(model, levels.codes))
+        changes = np.asarray(deletions.changes)[: levels.count]
+        return Influence.of(changes, fitted, names, levels.labels)
 
     def down_weighted(self, count: int = 10, below: float = 0.8) -> pd.DataFrame:
         """Up to ``count`` rows, and levels of each factor, with weights under ``below``."""
@@ -274,13 +278,13 @@ class MixedFit(Summarised):
             self._frame, data, random=random, new_levels=new_levels, slopes=not population
         )
         if population:
-            variances = np.sum((rows.fixed @ self._fitted.cov_beta) * rows.fixed, axis=1)
+            variances = self._coefficients.variances(rows.fixed)
         else:
             variances = leverage.mean_variances(self._model, self._fitted, rows)
         if kind == "prediction":
             variances = variances + self.sigma**2 / rows.precisions(weights)
         mean = rows.mean(self._fitted.beta, self._in_formula_order(self._details.effects))
-        return rows.intervals(mean, variances, self._coefficients.uncertainty, alpha)
+        return rows.intervals(mean, variances, self._coefficients, alpha)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The coefficients, the variance components, and what was down-weighted."""
@@ -296,13 +300,15 @@ class MixedFit(Summarised):
         title = "Linear mixed model" if self.method == "REML" else "Robust linear mixed model"
         if not self.converged:
             return Summary(title, facts | {"Converged": "NO"}, {}, [NOT_CONVERGED])
-        return Summary(title, facts, *summary.tables_and_notes(self, self._names, alpha))
+        tables, notes = summary.tables_and_notes(self, self._names, alpha)
+        return Summary(title, facts, tables, self._frame.fixed.notes + notes)
 
     def estimator(self, y: Any = None) -> MixedEstimate:
         """Fit the response ``y``, as a pure function for ``jit``, ``vmap`` and ``grad``."""
         require_float64()
         y = self._y if y is None else self._responses(y, batched=False)
-        return MixedEstimate(self._model, y, kernel.fit(self._model, y)[0], self._names)
+        fitted, spread = resampling.estimate(self._model, self._clusterings, y)
+        return MixedEstimate(self._model, y, fitted, spread, self._names)
 
     def simulate(
         self, count: int, *, seed: int = 0, params: Mapping[str, Any] | None = None
@@ -321,9 +327,8 @@ class MixedFit(Summarised):
     def refit(self, y: Any) -> MixedBatch:
         """Fit each row of ``y`` as a response."""
         require_float64()
-        return resampling.refit(
-            self._model, self._names, np.asarray(self._responses(y, batched=True))
-        )
+        responses = np.asarray(self._responses(y, batched=True))
+        return resampling.refit(self._model, self._clusterings, self._names, responses)
 
     def bootstrap(self, count: int, *, kind: str = "parametric", seed: int = 0) -> MixedBootstrap:
         """Refit to ``count`` responses from `simulate`, or "wild" ones that keep the outliers."""
@@ -332,10 +337,12 @@ class MixedFit(Summarised):
     @functools.cached_property
     def _coefficients(self) -> Coefficients:
         self._require_convergence()
-        spread = jax.device_get(uncertainty(self._model, self._y, self._fitted))
-        return Coefficients(
-            self._frame.fixed.names, self._fitted.beta, self._fitted.cov_beta, spread
-        )
+        spread = uncertainty(self._model, self._y, self._fitted)
+        return self._with_uncertainty(jax.device_get(spread))
+
+    def _with_uncertainty(self, spread: Uncertainty | sandwich.Sandwich) -> Coefficients:
+        fitted = self._fitted
+        return Coefficients(fitted.beta, fitted.transform, fitted.whitened_covariance, spread)
 
     @functools.cached_property
     def _names(self) -> Names:
@@ -354,9 +361,6 @@ class MixedFit(Summarised):
     def _truth(self, params: Mapping[str, Any] | None) -> dict[str, Any]:
         self._require_convergence()
         return resampling.read_truth({**self.params, "sigma": self.sigma, **self.cov_re}, params)
-
-    def _deletions(self, clusters: NDArray) -> Deletions:
-        return influence.cluster_deletions(self._model, self._fitted, self._details, clusters)
 
     def _t_tests(self, alpha: float) -> pd.DataFrame:
         names = self._frame.fixed.names

@@ -1,43 +1,110 @@
 """The cluster sandwich in its jackknife form (CR3), which holds up with few clusters.
 
-Crossed clusterings add up by inclusion and exclusion (Cameron, Gelbach and Miller).
+Crossed clusterings add up by inclusion and exclusion (Cameron, Gelbach and Miller). Everything is
+for the kernels' whitened coefficients.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax import Array
 from numpy.typing import NDArray
 
 from jaxrob.inference.checks import require_choice
 from jaxrob.mixed.frame import Frame
-from jaxrob.mixed.influence import Deletions
-from jaxrob.mixed.satterthwaite import Uncertainty
+from jaxrob.mixed.influence import Clustering, cluster_deletions, linearise
+from jaxrob.mixed.kernel import Details, Model, Parameters
+from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.compiling import compiled
+from jaxrob.numerics.matrices import eigh
 from jaxrob.tables.columns import read_table
 from jaxrob.tables.groups import Grouping
 
+_RIDGE = 1e-12  # lets a covariance from fewer clusters than coefficients have a Cholesky factor
 
-@dataclass(frozen=True)
-class Sandwich:
-    """The covariance, and how unsure each clustering's part of it is."""
 
-    cov_beta: NDArray
-    parts: list[tuple[NDArray, Uncertainty]]
+class Clusterings(NamedTuple):
+    """The factors that a sandwich is taken over."""
 
-    def df(self, contrasts: NDArray) -> NDArray:
+    factors: list[Clustering]
+    added: list[Clustering]  # the cells of an odd number of them, from three up
+    removed: list[Clustering]  # and of an even number
+
+    @classmethod
+    def of(cls, model: Model, groupings: list[Grouping]) -> "Clusterings":
+        """Lay them out for the kernels."""
+        factors = [Clustering.of(model, grouping.codes) for grouping in groupings]
+        for grouping, factor in zip(groupings, factors, strict=True):
+            require_deletable(grouping, factor.is_needed)
+        added: list[Clustering] = []
+        removed: list[Clustering] = []
+        for order in range(2, len(groupings) + 1):
+            for subset in combinations(groupings, order):
+                cells = pd.MultiIndex.from_arrays([g.codes for g in subset]).factorize()[0]
+                (added if order % 2 else removed).append(Clustering.of(model, cells))
+        return cls(factors, added, removed)
+
+
+class _Part(NamedTuple):
+    """One clustering's covariance, and what the model says of how unsure it is."""
+
+    covariance: AnyArray
+    expected: AnyArray  # the sum of the variances of the clusters' changes
+    spreads: AnyArray  # matrices with the same sums of squares as those variances
+    count: AnyArray
+
+
+class Sandwich(NamedTuple):
+    """The covariance, and its part from each clustering."""
+
+    covariance: AnyArray
+    parts: list[_Part]
+
+    def df(self, contrasts: Any) -> Any:
         """Satterthwaite's degrees of freedom. A few clusters that carry a contrast give it few."""
-        variances = [np.sum((contrasts @ part) * contrasts, axis=-1) for part, _ in self.parts]
-        df = np.array([spread.df(contrasts) for _, spread in self.parts])
-        shares = np.array(variances) / sum(variances)
-        return np.clip(1 / np.sum(shares**2 / df, axis=0), 1.0, df.max(axis=0))
+        xp = contrasts.__array_namespace__()
 
-    joint_df = Uncertainty.joint_df
+        def along(matrices: Any) -> Any:
+            return xp.sum((contrasts @ matrices) * contrasts, axis=-1)
+
+        each = [
+            (1 - 1 / p.count) * along(p.expected) ** 2 / xp.sum(along(p.spreads) ** 2, axis=0)
+            for p in self.parts
+        ]
+        return _pooled_df(xp.stack(each), xp.stack([along(p.covariance) for p in self.parts]))
+
+    def joint(self, contrasts: Any, axes: Any) -> tuple[Any, Any]:
+        """The factor on a Wald F and its denominator's df, by Hotelling's approximation.
+
+        The covariance of q contrasts is taken as Wishart on the η degrees of freedom that match
+        its total variance (Tipton and Pustejovsky, 2015). The factor is 0 where η is below q.
+        """
+        xp, q = axes.__array_namespace__(), len(axes)
+        total = sum(axes @ part.covariance @ axes.T for part in self.parts)
+        each, shares = [], []
+        for part in self.parts:
+            spreads = axes @ (part.spreads + part.spreads.mT) @ axes.T / 2
+            relative = xp.linalg.inv(axes @ part.expected @ axes.T) @ spreads
+            noise = xp.sum(xp.linalg.trace(relative) ** 2) + xp.sum(relative * relative.mT)
+            each.append((1 - 1 / part.count) * q * (q + 1) / noise)
+            shares.append(xp.trace(xp.linalg.pinv(total) @ axes @ part.covariance @ axes.T))
+        eta = _pooled_df(xp.stack(each), xp.stack(shares))
+        df = eta - q + 1
+        return xp.where(df > 1 - 1e-6, df / eta, 0.0), df
 
 
-def clusterings(frame: Frame, cluster: Any) -> list[Grouping]:
+def _pooled_df(each: Any, variances: Any) -> Any:
+    """Of a sum of independent variances, which run along the first axis."""
+    xp = each.__array_namespace__()
+    shares = variances / xp.sum(variances, axis=0)
+    return xp.maximum(xp.minimum(1 / xp.sum(shares**2 / each, axis=0), each.max(axis=0)), 1.0)
+
+
+def read_clusters(frame: Frame, cluster: Any) -> list[Grouping]:
     """The outermost factors, or the one that the user names, or a label for each row."""
     if cluster is None:
         return frame.outermost
@@ -53,49 +120,48 @@ def clusterings(frame: Frame, cluster: Any) -> list[Grouping]:
     return [Grouping.of(read_table({"cluster": labels}, ["cluster"]), ("cluster",))]
 
 
-def sandwich(groupings: list[Grouping], delete: Callable[[NDArray], Deletions]) -> Sandwich:
-    """``delete`` leaves out each cluster of some numbering of the rows."""
-    parts = []
-    for grouping in groupings:
-        changes, variances = delete(grouping.codes)
-        require_deletable(grouping, changes)
-        count, width = changes.shape
-        # The triangle has the same sum of squares along any contrast, and fewer rows.
-        slopes = np.reshape(
-            np.linalg.qr(variances.reshape(count, -1), mode="r"), (-1, width, width)
-        )
-        noise = 2 * count / (count - 1) * np.eye(len(slopes))
-        parts.append((_jackknife(changes), Uncertainty(variances.sum(axis=0), slopes, noise)))
-    total = separate = np.sum([part for part, _ in parts], axis=0)
-    for order in range(2, len(groupings) + 1):
-        for subset in combinations(groupings, order):
-            cells = pd.MultiIndex.from_arrays([g.codes for g in subset]).factorize()[0]
-            total = total - (-1) ** order * _jackknife(delete(cells).changes)
-    # A difference can be too small, even negative: keep it above each clustering's own.
-    for part, _ in parts if len(parts) > 1 else []:
-        total = _at_least(total, part, separate)
-    return Sandwich(total, parts)
-
-
-def require_deletable(grouping: Grouping, changes: NDArray) -> None:
+def require_deletable(grouping: Grouping, is_needed: NDArray) -> None:
     """Refuse clusters of which one decides a coefficient alone."""
-    if (alone := np.isnan(changes).any(axis=1)).any():
+    if is_needed.any():
         raise ValueError(
-            f"Without the level {str(grouping.labels[alone.argmax()])!r} of {grouping.name!r} a "
-            "coefficient has no estimate, so the clusters cannot show its variance. Drop that "
+            f"Without the level {str(grouping.labels[is_needed.argmax()])!r} of {grouping.name!r} "
+            "a coefficient has no estimate, so the clusters cannot show its variance. Drop that "
             "coefficient, or use the model's own standard errors."
         )
 
 
-def _jackknife(changes: NDArray) -> NDArray:
-    return (1 - 1 / len(changes)) * changes.T @ changes
+@compiled()
+def with_sandwich(
+    model: Model, fitted: Parameters, details: Details, clusterings: Clusterings
+) -> tuple[Parameters, Sandwich]:
+    """The estimates with the sandwich as their covariance, and the sandwich itself."""
+    linear = linearise(model, fitted, details)
+
+    def part(clustering: Clustering) -> _Part:
+        changes, variances = cluster_deletions(linear, model, clustering)
+        variances = jax.lax.stop_gradient(variances)
+        # The triangle has the same sum of squares along any contrast, and fewer rows.
+        triangle = jnp.linalg.qr(variances.reshape(len(variances), -1), mode="r")
+        return _Part(
+            (1 - 1 / clustering.count) * changes.T @ changes,
+            variances.sum(axis=0),
+            triangle.reshape(-1, *variances.shape[1:]),
+            clustering.count,
+        )
+
+    parts = [part(clustering) for clustering in clusterings.factors]
+    separate = jnp.stack([one.covariance for one in parts]).sum(axis=0)
+    total = separate + sum(part(cells).covariance for cells in clusterings.added)
+    total -= sum(part(cells).covariance for cells in clusterings.removed)
+    if len(parts) > 1:
+        # A difference can be too small, even negative: keep it above each clustering's own.
+        for one in parts:
+            total = _at_least(total, one.covariance, separate)
+    return fitted._replace(whitened_covariance=total), Sandwich(total, parts)
 
 
-def _at_least(matrix: NDArray, floor: NDArray, metric: NDArray) -> NDArray:
+def _at_least(matrix: Array, floor: Array, metric: Array) -> Array:
     """Add the positive part of ``floor − matrix``, measured so that units do not matter."""
-    units = np.sqrt(np.outer(np.diag(metric), np.diag(metric)))
-    root = np.sqrt(np.diag(metric))[:, None] * np.linalg.cholesky(
-        metric / units + 1e-12 * np.eye(len(units))
-    )
-    values, vectors = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, floor - matrix).T))
-    return matrix + (root @ vectors * np.maximum(values, 0.0)) @ (root @ vectors).T
+    root = jnp.linalg.cholesky(metric + _RIDGE * jnp.diag(jnp.diag(metric)))
+    values, vectors = eigh(jnp.linalg.solve(root, jnp.linalg.solve(root, floor - matrix).T))
+    return matrix + (root @ vectors * jnp.maximum(values, 0.0)) @ (root @ vectors).T

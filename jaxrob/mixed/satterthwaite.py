@@ -15,13 +15,13 @@ from jaxrob.mixed import blocks
 from jaxrob.mixed.kernel import Model, Parameters, weighted_response
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.compiling import compiled
-from jaxrob.numerics.matrices import congruence, inner
+from jaxrob.numerics.matrices import inner
 
 
 class Uncertainty(NamedTuple):
     """How unsure the variances are, in parameters φ of which the first is log σ."""
 
-    cov_beta: AnyArray  # REML's, at the fit's variances
+    cov_beta: AnyArray  # REML's, of the whitened coefficients, at the fit's variances
     slopes: AnyArray  # its derivative in each φ, along the first axis
     cov_phi: AnyArray  # A
 
@@ -32,12 +32,12 @@ class Uncertainty(NamedTuple):
         gradient = xp.sum((contrasts @ self.slopes) * contrasts, axis=-1) / variance
         return 2 / xp.sum(gradient * (self.cov_phi @ gradient), axis=0)
 
-    def joint_df(self: Any, contrasts: Any) -> Any:
-        """An F test's denominator df, from its independent contrasts (Fai and Cornelius)."""
+    def joint(self, contrasts: Any, axes: Any) -> tuple[float, Any]:
+        """The factor on a Wald F, and its denominator's df (Fai and Cornelius)."""
         xp = contrasts.__array_namespace__()
         df = self.df(xp.linalg.eigh(contrasts @ self.cov_beta @ contrasts.T)[1].T @ contrasts)
         spare = 1 / xp.mean(1 / xp.maximum(df - 2, 1e-9))
-        return xp.where(xp.min(df) > 2, spare + 2, xp.min(df))
+        return 1.0, xp.where(xp.min(df) > 2, spare + 2, xp.min(df))
 
 
 @compiled()
@@ -69,7 +69,7 @@ def uncertainty(model: Model, y: Array, fitted: Parameters) -> Uncertainty:
             # Minus the derivative of what is expected, with the sides swapped, is the expected
             # information.
             expected, observed = jax.lax.stop_gradient(expected), expected
-        cov_beta = fitted.sigma**2 * congruence(coordinates.fixed.T, inverse.fixed_columns[-1][0])
+        cov_beta = fitted.sigma**2 * inverse.fixed_columns[-1][0]
         return pullback(expected)[0], pullback(observed)[0], cov_beta
 
     count = sum(term.structure.count for term in problem.terms)

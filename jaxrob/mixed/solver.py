@@ -24,7 +24,7 @@ from jaxrob.numerics.fixed_point import Move, fixed_point
 from jaxrob.numerics.select import first_that_holds
 from jaxrob.report.progress import Watcher
 
-_MAX_SWEEPS = 200
+_MAX_SWEEPS = 400
 _REACH = 2.0
 _LOWEST_LOG = -1.0  # any negative log(1 + v) means a variance of zero
 _HIGHEST_LOG = 32.0  # beyond it the residuals are lost in rounding

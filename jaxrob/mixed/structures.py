@@ -14,10 +14,14 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from jaxrob.formulas.terms import Pattern
 from jaxrob.mixed.bounds import Bounds
 from jaxrob.mixed.spectrum import Spectrum
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.matrices import congruence, diagonal, eigh, matmul, outer
+
+# A series whose gaps are at most this many of its shortest is taken to lie on a regular grid.
+_LONGEST_GAP = 12
 
 
 class Equation(NamedTuple):
@@ -134,16 +138,24 @@ class Patterned(Structure):
 
     pattern: str = field(metadata={"static": True})
     equal: bool = field(metadata={"static": True})
+    places: tuple[float, ...] = field(metadata={"static": True})  # of a series, in steps of its ρ
     units: AnyArray  # the standard deviation of each of the user's effects at v = 1
     whitening: AnyArray  # the kernels' effects are this times the user's over their units
 
     @classmethod
-    def of(cls, pattern: str, equal: bool, transform: NDArray) -> "Patterned":
+    def of(cls, pattern: Pattern, transform: NDArray) -> "Patterned":
         """For effects that are ``transform`` times the kernels'."""
         whitening = np.linalg.inv(transform)
         lengths = np.linalg.norm(whitening, axis=0)
-        units = 1 / (np.full_like(lengths, np.sqrt(np.mean(lengths**2))) if equal else lengths)
-        return cls(len(units), pattern, equal, units, whitening * units)
+        if pattern.equal:
+            lengths = np.full_like(lengths, np.sqrt(np.mean(lengths**2)))
+        places = _in_steps(np.array(pattern.times)) if pattern.times else ()
+        return cls(len(lengths), *pattern[:2], places, 1 / lengths, whitening / lengths)
+
+    @property
+    def _is_on_grid(self) -> bool:
+        """Whether every lag is whole. A negative ρ has no other powers."""
+        return all(place.is_integer() for place in self.places)
 
     @property
     def _variances(self) -> int:
@@ -155,7 +167,7 @@ class Patterned(Structure):
 
     @property
     def _limits(self) -> NDArray:
-        least = -1.0 if self.pattern == "ar1" else -1 / (self.size - 1)
+        least = -1.0 * self._is_on_grid if self.pattern == "ar1" else -1 / (self.size - 1)
         correlation = [] if self.pattern == "diag" else [(least, 1.0)]
         positive = [(0.0, np.inf)]
         return np.array(positive * self._variances + correlation + positive * self._shares).T
@@ -166,7 +178,10 @@ class Patterned(Structure):
 
     def start(self, log: Array) -> Array:
         position = np.arange(self.count) - self._variances
-        return jnp.where(position < 0, log, 1.0 * (position > 0))
+        # At ρ = 0 only the shortest gaps would have a say, so an uneven series starts off it.
+        gaps = np.diff(self.places)
+        rho = 0.5 ** (1 / np.median(gaps)) if (gaps != 1).any() else 0.0
+        return jnp.where(position < 0, log, np.where(position > 0, 1.0, rho))
 
     def logs(self, unknowns: Array, spectrum: Spectrum) -> Array:
         return self._inside(unknowns)[: self._variances]
@@ -231,10 +246,30 @@ class Patterned(Structure):
         variances = jnp.expm1(point[: self._variances])
         if self.pattern == "diag":
             return variances * jnp.eye(self.size)
-        lags = np.abs(np.subtract(*np.indices((self.size, self.size))))
-        lags = lags if self.pattern == "ar1" else np.minimum(lags, 1)
-        powers = jnp.stack([point[1] ** lag for lag in range(lags.max() + 1)])
-        return variances * powers[lags] * (outer(point[2:], point[2:]) if self._shares else 1.0)
+        shares = outer(point[2:], point[2:]) if self._shares else 1.0
+        return variances * self._correlations(point[1]) * shares
+
+    def _correlations(self, rho: Array) -> Array:
+        if self.pattern == "cs":
+            return jnp.where(np.eye(self.size, dtype=bool), 1.0, rho)
+        lags = np.abs(np.subtract.outer(self.places, self.places))
+        if not self._is_on_grid:
+            # A fractional power has no derivative at zero.
+            return jnp.where(rho > 0, jnp.where(rho > 0, rho, 1.0) ** lags, 1.0 * (lags == 0))
+        distinct, which = np.unique(lags, return_inverse=True)
+        return jnp.stack([rho ** int(lag) for lag in distinct])[which.reshape(lags.shape)]
 
     def _whitened(self, point: Array) -> Array:
         return congruence(self.whitening.T, self._matrix(point))
+
+
+def _in_steps(times: NDArray) -> tuple[float, ...]:
+    """Times in a step of their own, so that the solver's ρ does not depend on their unit."""
+    gaps = np.diff(times)
+    places = (times - times[0]) / gaps.min()
+    if (
+        np.allclose(places, places.round(), rtol=0, atol=1e-6)
+        and gaps.max() <= _LONGEST_GAP * gaps.min()
+    ):
+        return tuple(places.round().tolist())
+    return tuple(((times - times[0]) / np.median(gaps)).tolist())

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrob.tables.columns import Table, column_names, read_table, require_column
-from jaxrob.tables.formula import MixedFormula, parse_formula
-from jaxrob.tables.matrices import ModelMatrix, model_matrix, required_columns, triangle_of
-from jaxrob.tables.sides import offset_of, predictors, response_of
+from jaxrob.formulas.aliasing import triangle_of
+from jaxrob.formulas.fixed import FixedPart, columns_of, predictors, read_new_rows
+from jaxrob.formulas.terms import Formula, parse_formula
+from jaxrob.tables.columns import column_names, require_column
 from jaxrob.tables.units import Units, read_clustered
 
 
@@ -18,8 +18,8 @@ from jaxrob.tables.units import Units, read_clustered
 class Design:
     """Rows with a vector "x", an "offset" and a response "y"."""
 
-    parts: MixedFormula
-    matrix: ModelMatrix
+    parts: Formula
+    fixed: FixedPart
     units: Units
     triangle: NDArray  # R, where XᵀX = RᵀR
 
@@ -43,37 +43,32 @@ class Design:
         available = column_names(data)
         for name in also:
             require_column(name, available, "The model")
-        names = [*required_columns(parts.response, available), *predictors(parts, available), *also]
+        names = [*columns_of([parts.response], available), *predictors(parts, available), *also]
         table, case_weights, clusters = read_clustered(data, names, weights, cluster)
-        matrix = model_matrix(parts.fixed, table)
-        if not matrix.names:
-            raise ValueError(f"The formula {formula!r} has no term. Keep the intercept.")
-        for name in set(reserved) & set(matrix.names):
+        fixed = FixedPart.of(parts, table)
+        for name in set(reserved) & set(fixed.names):
             raise ValueError(f"The covariate {name!r} has the name of a parameter. Rename it.")
-        triangle = triangle_of(matrix.values, matrix.names, "The covariates")
-        rows = _rows(parts, matrix.values, table) | {"y": response_of(parts, table)}
-        return cls(parts, matrix, Units(rows, case_weights, table, clusters), triangle)
+        rows = {"x": fixed.values, "offset": fixed.offset(), "y": fixed.y}
+        return cls(
+            parts, fixed, Units(rows, case_weights, table, clusters), triangle_of(fixed.values)
+        )
 
     def least_squares(self, values: NDArray) -> NDArray:
         """The coefficients that fit ``values`` less the offset."""
-        right = (values - self.units.data["offset"]) @ self.matrix.values
+        right = (values - self.units.data["offset"]) @ self.fixed.values
         return np.linalg.solve(self.triangle, np.linalg.solve(self.triangle.T, right))
 
     def new_rows(self, data: Any, *, response: bool = True) -> Units:
         """Other rows, with or without their response."""
-        available = column_names(data)
-        names = required_columns(self.parts.response, available) if response else []
-        table = read_table(data, names + predictors(self.parts, available))
-        rows = _rows(self.parts, self.matrix.rebuild(table), table)
+        fitted = self.units.table.columns
+        names = self.fixed.response.columns if response else []
+        table = read_new_rows(data, names + predictors(self.parts, fitted))
+        rows = {"x": self.fixed.rebuild(table), "offset": self.fixed.offset(table)}
         if response:
-            rows["y"] = response_of(self.parts, table)
+            rows["y"] = self.fixed.response.read(table)[:, 0]
         return Units(rows, np.ones(len(table)), table)
 
 
 def linear_predictor(theta: Any, rows: Any) -> Any:
     """For one row or many, where θ starts with the coefficients."""
     return rows["offset"] + rows["x"] @ theta[: rows["x"].shape[-1]]
-
-
-def _rows(parts: MixedFormula, x: NDArray, table: Table) -> dict[str, NDArray]:
-    return {"x": x, "offset": offset_of(parts, table)}

@@ -76,7 +76,9 @@ def gaussian_field(
     beta = design.least_squares(rows["y"])
     residuals = rows["y"] - linear_predictor(beta, rows)
     if (variance := residuals.var()) <= 1e-24 * np.mean(rows["y"] ** 2):
-        raise ValueError(f"The mean fits {design.parts.response!r} exactly, so there is no field.")
+        raise ValueError(
+            f"The mean fits {design.parts.response.label!r} exactly, so there is no field."
+        )
     near = np.clip(residuals[pairs.rows].prod(axis=1).mean() / variance, 0.1, 0.9)
     init = {"sigma2": positive(variance), "range": positive(-gaps.mean() / np.log(near))}
     init |= {"nugget": positive(variance / 5)} if nugget else {}
@@ -85,9 +87,8 @@ def gaussian_field(
         functions = functions._replace(
             sampler=Partial(_sample, shape), exact=Partial(_exact, shape)
         )
-    title = (
-        f"Gaussian field of {design.parts.response} ({correlation}, pairs within {distance:.4g})"
-    )
+    response = design.parts.response.label
+    title = f"Gaussian field of {response} ({correlation}, pairs within {distance:.4g})"
     columns = {"place": places, "cluster": codes}
     return fit_pairs(title, design, columns, beta, init, functions, pairs, information, np.positive)
 

@@ -94,7 +94,7 @@ def fit_pairs(
     """A pairwise likelihood, whose rows have more ``columns`` and are "real" unless they pad."""
     require_cluster_weights(design.units)
     units = replace(design.units, data=design.units.data | columns)
-    space, start = read_init(dict(zip(design.matrix.names, beta, strict=True)) | further)
+    space, start = read_init(dict(zip(design.fixed.names, beta, strict=True)) | further)
     objective = build_objective(space, units, functions, information, "y", pairs=pairs)
     real = 1.0 * (np.arange(bucket(len(units.table))) < len(units.table))
     objective = replace(objective, data=objective.data | {"real": real})

@@ -63,7 +63,9 @@ def pairwise_probit(
             f"The response is {y[row]:g} in row {units.table.index[row]}. Code it as 0 or 1."
         )
     if np.ptp(y) == 0:
-        raise ValueError(f"The response {design.parts.response!r} is constant. Give both values.")
+        raise ValueError(
+            f"The response {design.parts.response.label!r} is constant. Give both values."
+        )
     codes = units.codes
     pairs = choose_pairs(units.table, codes, times, lag, weights=pair_weights)
     columns, init = {"cluster": codes}, {"rho": between(-1, 1, 0.3)}
@@ -88,7 +90,7 @@ def pairwise_probit(
     centre = NormalDist().inv_cdf(share)
     beta = design.least_squares(centre + (y - share) / NormalDist().pdf(centre))
     functions = Functions(Partial(_loss, rho_of), Partial(_sample, latent))
-    title = f"Pairwise probit of {design.parts.response} ({correlation})"
+    title = f"Pairwise probit of {design.parts.response.label} ({correlation})"
     return fit_pairs(title, design, columns, beta, init, functions, pairs, information, _cdf)
 
 

@@ -73,10 +73,10 @@ def regression(
     require_float64()
     chosen = _FAMILIES[require_choice("family", family, _FAMILIES)]
     design = Design.read(formula, data, weights, cluster, chosen.further)
-    names, rows = design.matrix.names, design.units.data
+    names, rows = design.fixed.names, design.units.data
     if np.ptp(rows["y"]) == 0 and not rows["offset"].any():
         raise ValueError(
-            f"The response {design.parts.response!r} is constant, so there is nothing to fit."
+            f"The response {design.parts.response.label!r} is constant, so there is nothing to fit."
         )
     linearised = chosen.linearised(rows["y"])
     beta = design.least_squares(linearised)
@@ -94,7 +94,7 @@ def regression(
             if family == "normal"
             else scores.tsallis(efficiency=USUAL_EFFICIENCY, target=names)
         )
-    title = f"{family.title()} regression of {design.parts.response}"
+    title = f"{family.title()} regression of {design.parts.response.label}"
     objective, solved, source = solve_model(
         title,
         Partial(_model, Partial(chosen.distribution)),

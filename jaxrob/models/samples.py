@@ -99,7 +99,7 @@ def _read(samples: dict[str, Any], fewest: int) -> tuple[Units, list[NDArray]]:
     labels = pd.MultiIndex.from_arrays([np.repeat(list(tables), list(map(len, values))), places])
     labels = labels.set_levels(labels.levels[1].astype(object), level=1)
     rows = {"y": np.concatenate(values), "second": np.repeat([0.0, 1.0], list(map(len, values)))}
-    table = Table(dict(rows), labels, kept, frozenset())
+    table = Table(dict(rows), labels, kept)
     return Units(rows, np.ones(len(labels)), table), values
 
 

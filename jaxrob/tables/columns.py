@@ -2,9 +2,10 @@
 
 import difflib
 import re
+import unicodedata
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,7 +25,9 @@ class Table:
     columns: dict[str, Column]
     index: pd.Index  # the user's labels of the rows kept
     kept: NDArray  # True for each of the user's rows that is here
-    factors: frozenset[str]  # the columns that came as pandas categories
+    # Of the columns that came as categories: all their levels, with those that no row has.
+    declared_levels: dict[str, pd.Index] = field(default_factory=dict)
+    logical: frozenset[str] = frozenset()  # the columns that came as True and False
 
     def __len__(self) -> int:
         return len(self.index)
@@ -41,24 +44,21 @@ class Table:
             raise ValueError(_not_numbers(name, column.categories))
         return require_finite(column, f"Column {name!r}", self.index)
 
+    def series(self, name: str) -> pd.Series:
+        """A column in the type that the user gave it."""
+        column = self.columns[name]
+        if isinstance(column, pd.Categorical):
+            is_factor = name in self.declared_levels
+            return pd.Series(column if is_factor else column.categories.take(column.codes))
+        if column.ndim > 1:
+            return pd.DataFrame(column)
+        return pd.Series(column != 0 if name in self.logical else column)
+
     def check_covariate(self, name: str) -> None:
         """Stop a column that was hardly meant as a factor from becoming one."""
         column = self.columns[name]
-        if not isinstance(column, pd.Categorical):
-            return
-        if name not in self.factors:
+        if isinstance(column, pd.Categorical) and name not in self.declared_levels:
             self._require_meant_as_factor(name, column)
-        self.check_factor(name)
-
-    def check_factor(self, name: str) -> None:
-        """Stop a column of identifiers from becoming a column for each row."""
-        labels = pd.Categorical(self.columns[name]).categories
-        point_out_lookalikes(name, labels)
-        if len(labels) == len(self) > 2:
-            raise ValueError(
-                f"The factor {name!r} has one row for each level, so it fits any response exactly. "
-                "Drop it from the formula."
-            )
 
     def _require_meant_as_factor(self, name: str, column: pd.Categorical) -> None:
         numeric = [bool(_NUMBER.fullmatch(str(value))) for value in column.categories]
@@ -76,22 +76,30 @@ class DataWarning(UserWarning):
 
 
 def point_out_lookalikes(name: str, labels: pd.Index) -> None:
-    """Warn of labels that are blank, or differ only in case or surrounding spaces."""
+    """Warn of labels that are blank, or differ only in case, surrounding spaces or Unicode form."""
     if labels.inferred_type not in ("string", "mixed", "mixed-integer"):
         return
     seen: dict[str, Any] = {}
     for label in labels.tolist():
-        if not (bare := str(label).strip().casefold()):
+        if not (bare := _plainest(label)):
             problem = "a blank label, which counts as a level. If it is missing, make it None."
         elif (first := seen.setdefault(bare, label)) != label:
+            # Two forms of one letter print alike, so show their code points.
+            is_form = str(first).strip().casefold() != str(label).strip().casefold()
+            shown = ascii if is_form else repr
+            cure = ".str.normalize('NFKC')" if is_form else ".str.strip().str.lower()"
             problem = (
-                f"both {first!r} and {label!r}, which count as different levels. If they are the "
-                "same, clean it with .str.strip().str.lower()."
+                f"both {shown(first)} and {shown(label)}, which count as different levels. If they "
+                f"are the same, clean it with {cure}."
             )
         else:
             continue
         warnings.warn(f"Column {name.rstrip('=')!r} has {problem}", DataWarning, stacklevel=2)
         return
+
+
+def _plainest(label: object) -> str:
+    return unicodedata.normalize("NFKC", str(label)).strip().casefold()
 
 
 def column_names(data: Any) -> list[str]:
@@ -102,10 +110,15 @@ def column_names(data: Any) -> list[str]:
 def require_column(name: str, available: Collection[str], role: str) -> None:
     """Raise an error that suggests a column, if ``name`` is not one."""
     if name not in available:
-        by_lower = {str(column).lower(): column for column in available}
-        close = difflib.get_close_matches(str(name).lower(), by_lower, n=1)
+        by_plainest = {_plainest(column): column for column in available}
+        close = difflib.get_close_matches(_plainest(name), by_plainest, n=1)
         listed = ", ".join(map(repr, list(available)[:20])) + (", …" if len(available) > 20 else "")
-        hint = f"Did you mean {by_lower[close[0]]!r}?" if close else f"Use one of {listed}."
+        hint = f"Did you mean {by_plainest[close[0]]!r}?" if close else f"Use one of {listed}."
+        forms = (unicodedata.normalize("NFC", str(column)) for column in available)
+        if unicodedata.normalize("NFC", str(name)) in forms and close:
+            hint = (
+                f"They have {by_plainest[close[0]]!a}, which is {name!a} in another Unicode form."
+            )
         raise ValueError(f"{role} needs a column {name!r}, which the data lack. {hint}")
 
 
@@ -150,10 +163,13 @@ def read_table(data: Any, names: Collection[str], extra: Mapping[str, Any] | Non
     if not kept.all():
         index = index[kept]
         columns = {name: _without_unused(column[kept]) for name, column in columns.items()}
-    factors = (
-        name for name in names if isinstance(getattr(raw[name], "dtype", None), pd.CategoricalDtype)
-    )
-    return Table(columns, index, kept, frozenset(factors))
+    declared = {
+        name: raw[name].dtype.categories
+        for name in names
+        if isinstance(getattr(raw[name], "dtype", None), pd.CategoricalDtype)
+    }
+    logical = frozenset(name for name in names if _is_logical(raw[name], columns[name]))
+    return Table(columns, index, kept, declared, logical)
 
 
 def row_labels(data: Any, length: int) -> pd.Index:
@@ -202,7 +218,18 @@ def _raw_columns(data: Any) -> Any:
         raise ValueError(
             f"data is a {type(data).__name__}. Give a pandas or polars table, or a dict of arrays."
         )
-    return frame.to_dict()
+    columns: dict[str, Any] = frame.to_dict()
+    for name, dtype in frame.schema.items():
+        if isinstance(dtype, narwhals.Enum):  # whose levels have an order of their own
+            columns[name] = pd.Categorical(columns[name].to_list(), dtype.categories, ordered=True)
+    return columns
+
+
+def _is_logical(given: Any, column: Column) -> bool:
+    if isinstance(column, pd.Categorical) or column.ndim > 1 or column[0] not in (0, 1):
+        return False
+    values = given if isinstance(given, pd.Series) else np.asarray(given)
+    return pd.api.types.infer_dtype(values) == "boolean"
 
 
 def _as_column(name: str, values: Any) -> Column:

@@ -133,3 +133,15 @@ def test_intervals_cover(name, share):
     assert (coverage >= 0.93).all() and (share or (coverage <= 0.97).all())
     if share and name != "crossed":
         assert (relative <= 0.8).all()
+
+
+def test_uncorrelated_slopes_in_calendar_years():
+    data = grouped(20, 8, 2.0).assign(x=lambda d: d.x + 2010)
+    ours, joint = (
+        fit_mixed(f"y ~ x + {term}", data, method="REML") for term in ("(x || g)", "diag(x | g)")
+    )
+    responses = ours.simulate(24, params={"g": np.diag([2.0, 2e-7])})
+    batch = ours.refit(responses)
+    assert batch.converged.all()
+    assert_allclose(batch.bse, joint.refit(responses).bse, rtol=1e-4)
+    assert fit_mixed(ours.formula, data).refit(responses).converged.all()

@@ -1,11 +1,12 @@
 """The cluster sandwich, and bootstrap intervals."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from jaxrob import datasets, fit_mixed
+from jaxrob import ConvergenceWarning, datasets, fit_mixed, monte_carlo
 from tests.helpers import grouped
 
 FORMULA = "Reaction ~ Days + (1 | Subject)"  # without the random slope that the data have
@@ -87,3 +88,49 @@ def test_the_sandwich_covers_where_the_model_omits_a_slope(crossed):
         covered.append(fit.with_sandwich().pvalues > 0.05)
     print(np.mean(covered, axis=0))
     assert (np.abs(np.mean(covered, axis=0) - 0.95) < 0.025).all()
+
+
+def test_a_balanced_f_test_is_hotellings():
+    data = datasets.sleepstudy()
+    fit = fit_mixed("Reaction ~ C(Days) + (1 | Subject)", data, method="REML").with_sandwich()
+    changes = np.diff(data.Reaction.to_numpy().reshape(18, 10))
+    square = 18 * changes.mean(axis=0) @ np.linalg.solve(np.cov(changes.T), changes.mean(axis=0))
+    assert_allclose(fit.anova().iloc[0, :3], [square / 17, 9, 9], rtol=1e-6)
+    few = fit_mixed(fit.formula, data[:90], method="REML").with_sandwich()
+    with pytest.raises(ValueError, match="too few to test 9"):
+        few.test(dict.fromkeys(few.params.index[1:], 0.0))
+    with pytest.warns(ConvergenceWarning, match="too few"):
+        assert few.anova()["p"].isna().all()
+
+
+def test_refits_keep_the_sandwich(reml):
+    fit, y = reml.with_sandwich(), reml.simulate(2)
+    again = fit_mixed(FORMULA, datasets.sleepstudy().assign(Reaction=y[1]), method="REML")
+    again, estimate, null = (
+        again.with_sandwich(),
+        fit.estimator(y[1]),
+        {"Intercept": 250, "Days": 9},
+    )
+    assert_allclose(fit.refit(y).bse.iloc[1], again.bse)
+    assert_allclose(estimate.interval("Days"), again.conf_int().loc["Days"])
+    assert_allclose(estimate.test(null), again.test(null))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["REML", "calibrated"])
+@pytest.mark.parametrize(
+    ("groups", "factor", "share"),
+    [(18, "x", 1.0), (18, "x", 0.7), (12, "x % 4", 0.6), (18, "g % 6", 1.0), (30, "g**2 % 7", 0.6)],
+)
+def test_the_f_test_holds_its_size(method, groups, factor, share):
+    data = grouped(groups, 10, 1.0).sample(frac=share, random_state=0)
+    fit = fit_mixed(f"y ~ C({factor}) + (1 | g)", data, method=method).with_sandwich()
+    null, g, x = dict.fromkeys(fit.params.index[1:], 0.0), data.g.to_numpy(), data.x.to_numpy()
+
+    def replicate(key):
+        z = jax.random.normal(key, (3, len(g)))
+        return fit.estimator(z[0][g] + 0.2 * z[1][g] * x + z[2]).test(null).pvalue
+
+    pvalues = monte_carlo(replicate, 2000)
+    print(method, groups, factor, share, np.mean(pvalues < 0.05))
+    assert np.isfinite(pvalues).all() and np.mean(pvalues < 0.05) < 0.075

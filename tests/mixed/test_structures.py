@@ -1,6 +1,7 @@
 """diag, cs and ar1 covariances."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
@@ -107,3 +108,44 @@ def test_boundaries_are_reached_exactly():
 def test_bad_terms(term, message):
     with pytest.raises(ValueError, match=message):
         fit_mixed(f"y ~ {term}", series(np.eye(SIZE)))
+
+
+def timed_series(times, rho, groups=300):
+    rng = np.random.default_rng(0)
+    covariance = rho ** np.abs(np.subtract.outer(times, times))
+    effects = rng.multivariate_normal(np.zeros(len(times)), covariance, groups)
+    g, t, _ = np.indices((groups, len(times), 2)).reshape(3, -1)
+    y = effects[g, t] + 0.3 * rng.normal(size=len(g))
+    return pd.DataFrame({"g": g, "t": np.asarray(times)[t], "y": y})
+
+
+def series_fit(data, times="C(t)"):
+    return fit_mixed(f"y ~ ar1(0 + {times} | g)", data, method="REML")
+
+
+@pytest.mark.parametrize(
+    ("times", "rho"),
+    [([1, 2, 4, 8, 12], 0.8), ([0, 1, 3, 4, 6], -0.6), ([0, 0.01, 1.5, 2.2, 6], 0.7)],
+)
+def test_a_series_has_its_real_lags_in_any_unit(times, rho):
+    data = timed_series(times, rho)
+    found = series_fit(data).components["ar1(g)"]
+    assert found == pytest.approx(rho, abs=0.04)
+    daily = series_fit(data.assign(t=7 * data.t)).components["ar1(g)"]
+    assert daily**7 == pytest.approx(found, rel=1e-5)
+
+
+def test_labels_of_times():
+    data = timed_series([1, 2, 4, 8, 12], 0.8)
+    expected = series_fit(data).components["ar1(g)"]
+    visits, words = data.t.map("V{}".format), np.array([*"zyxwvutsrqpon"])
+    for labels in (
+        visits,
+        visits.astype("category"),
+        pd.to_datetime(data.t, unit="D"),
+        pd.Categorical(words[data.t], words, ordered=True),
+    ):
+        assert series_fit(data.assign(t=labels)).components["ar1(g)"] == pytest.approx(expected)
+    assert list(series_fit(data.assign(t=visits), "t").cov_re["g"])[-2:] == ["t[V8]", "t[V12]"]
+    with pytest.raises(ValueError, match="do not show their order"):
+        series_fit(data.assign(t=words[data.t]), "t")

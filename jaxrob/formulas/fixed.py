@@ -31,15 +31,16 @@ class FixedPart:
     names: list[str]
 
     @classmethod
-    def of(cls, formula: Formula, table: Table) -> "FixedPart":
-        """Evaluate them."""
+    def of(cls, formula: Formula, table: Table, counted: NDArray | None = None) -> "FixedPart":
+        """Evaluate them. Only the rows that are ``counted`` can tell columns apart."""
         response = fit_vector(formula.response, table)
         offsets = [fit_vector(offset, table) for offset in formula.offsets]
         matrix = ModelMatrix.of(formula.fixed, table)
-        if not matrix.values.any():
+        informative = matrix.values if counted is None or counted.all() else matrix.values[counted]
+        if not informative.any():
             raise ValueError("The formula has no fixed effect. Keep the intercept.")
         with np.errstate(over="ignore", invalid="ignore"):  # refused there, by name
-            aliasing = Aliasing.of(matrix.values, matrix.names)
+            aliasing = Aliasing.of(informative, matrix.names)
         names = list(compress(matrix.names, aliasing.kept))
         if len(names) == len(table) < len(matrix.names):
             raise ValueError(

@@ -26,6 +26,7 @@ from jaxrob.inference.robustness import each
 from jaxrob.inference.scored import Modelled, Scored
 from jaxrob.inference.source import Source
 from jaxrob.inference.user_functions import Exact, explained
+from jaxrob.numerics.matrices import congruence
 from jaxrob.numerics.padding import bucket, pad
 from jaxrob.numerics.tracing import trace
 from jaxrob.scores.rules import Rule, TsallisToChoose
@@ -49,8 +50,12 @@ def build_objective(
     response: str | None = None,
     samples: NDArray | None = None,
     pairs: Pairs | None = None,
+    has_leverage: bool = False,
 ) -> Objective:
-    """Pad the rows, and settle how K and J are found."""
+    """Pad the rows, and settle how K and J are found.
+
+    A composite likelihood keeps its published J, unless it ``has_leverage`` or too few clusters.
+    """
     weights, codes = units.weights, units.codes
     if pairs is not None:
         first = pairs.rows[:, 0]
@@ -69,6 +74,9 @@ def build_objective(
         is_weighted = response is not None and pairs is None
         information = "weighted" if is_weighted else "expected"
         information = information if is_modelled else "empirical"
+    independent = int(np.count_nonzero(counts))
+    is_composite = pairs is not None or functions.components is not None or functions.exact
+    has_leverage |= not is_composite or independent <= len(space.lows)
     objective = Objective(
         space,
         jax.tree.map(lambda column: pad(column, rows, column[-1]), units.data),
@@ -79,9 +87,11 @@ def build_objective(
         clusters,
         None if samples is None else pad(samples, size),
         None if pairs is None else pad(pairs.rows, size, pairs.rows[-1]),
+        corrects_leverage=bool(has_leverage) and functions.equations is None,
     )
-    independent = np.count_nonzero(counts)
-    if objective.has_empirical_variability and independent <= len(space.lows):
+    # Few clusters can still determine some coefficients, but equations are weighted by J⁻¹.
+    has_parts = clusters is not None and functions.equations is None
+    if objective.has_empirical_variability and independent <= (1 if has_parts else len(space.lows)):
         raise ValueError(
             f"The variability J of {len(space.lows)} parameters cannot be estimated from "
             f"{independent} independent units. Give more units or clusters; a single series or "
@@ -94,11 +104,12 @@ def _trace_exact(exact: Exact, space: Space) -> Function:
     size = len(space.lows)
 
     def matrices(theta: Array) -> list[Array]:
-        found = exact(space.named(theta))
+        found = exact(space.for_users(theta))
         found = [jnp.asarray(m, float) for m in found] if isinstance(found, tuple | list) else []
         if len(found) not in (2, 3) or any(matrix.size != size**2 for matrix in found):
             raise ValueError(f"information must return K and J, each of shape ({size}, {size}).")
-        return [matrix.reshape(size, size) for matrix in found]
+        found = [matrix.reshape(size, size) for matrix in found]
+        return found if space.basis is None else [congruence(space.basis, m) for m in found]
 
     with explained("information"):
         return trace(matrices, jax.ShapeDtypeStruct((size,), float))[0]
@@ -134,14 +145,16 @@ def solve_model(
     rule: Rule,
     information: str | Exact | None,
     samples: NDArray | None = None,
+    has_init: bool = False,
 ) -> tuple[Objective, Solved, Source]:
-    """Fit ``model(θ, row)`` by a scoring rule."""
+    """Fit ``model(θ, row)`` by a scoring rule. ``has_init`` says that the start is the user's."""
     modelled = Modelled.of(model, response, examples_of(space, units))
     _require_support(modelled.prototype, units, response)
     first = scores.brier if isinstance(rule, TsallisToChoose) else rule
     objective = build_objective(
         space, units, modelled.functions(first), information, response, samples
     )
+    objective = replace(objective, has_init=has_init)
     if isinstance(rule, TsallisToChoose):
         rule = choose_gamma(rule, objective, modelled, space.unconstrain(start))
         functions = modelled.functions(rule)._replace(exact=objective.functions.exact)

@@ -39,18 +39,19 @@ class Student(Calibration):
     """For a variability from ``count`` clusters."""
 
     count: float
+    df: Any  # a number, or one for each of several pivots
     name = ", against t"
 
     def forward(self, root: Any) -> Any:
         from scipy.special import ndtri, stdtr
 
         t = np.abs(root) * np.sqrt(1 - 1 / self.count)
-        return -np.sign(root) * ndtri(stdtr(self.count - 1, -t))
+        return -np.sign(root) * ndtri(stdtr(self.df, -t))
 
     def backward(self, quantile: Any) -> Any:
         from scipy.special import ndtr, stdtrit
 
-        t = -stdtrit(self.count - 1, ndtr(-np.abs(quantile)))
+        t = -stdtrit(self.df, ndtr(-np.abs(quantile)))
         return np.sign(quantile) * t / np.sqrt(1 - 1 / self.count)
 
 

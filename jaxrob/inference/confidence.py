@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxrob.inference import pivots, profile
 from jaxrob.inference.calibration import ANCHORS, Calibration, Simulated, Student
-from jaxrob.inference.checks import require_choice, require_probability
+from jaxrob.inference.checks import FitError, require_choice, require_probability
+from jaxrob.inference.interest import Interest
 from jaxrob.inference.pivots import Pivot, Target
 from jaxrob.inference.profile import CERTAIN, Ending, Walk
 from jaxrob.numerics.compiling import compiled
@@ -52,16 +53,26 @@ class ConfidenceDistribution:
         seed: int,
     ) -> None:
         self._fit, self._objective, self._solved = fit, fit._objective, fit._solved
-        self.name = target if isinstance(target, str) else getattr(target, "__name__", "ψ")
-        self.name = "ψ" if self.name == "<lambda>" else self.name
+        self.name = target if isinstance(target, str) else getattr(target, "__name__", "psi")
+        self.name = "psi" if self.name == "<lambda>" else self.name
         self._kind = require_choice("pivot", pivot, _PIVOTS)
         kind = "root" if pivot == "simulated" else pivot
         self._pivot = Pivot.read(self._objective, target, kind, scale, nu)
+        is_hidden = self._solved.leverage is not None or self._objective.space.undetermined
+        if is_hidden and np.isnan(self._error + self._estimate):
+            raise FitError(
+                f"{self.name!r} has no interval. It reads a coefficient that has no estimate, or "
+                "that one cluster decides alone, so that the clusters cannot show its variance."
+            )
         self._calibration = Calibration()
+        self.notes: list[str] = []  # on the p-values that it has given
         if pivot == "simulated":
             self._calibration = self._simulate(count, seed)
         elif self._objective.has_empirical_variability:
-            self._calibration = Student(fit.independent_count)
+            clusters = fit.independent_count
+            self._calibration = Student(
+                clusters, float(self._solved.df(self._contrast, clusters)[0])
+            )
         if pivot == "wald" and np.isnan(self._roots(np.array([self._estimate]))[0]):
             raise ValueError(f"The scale is not defined at the estimate, {self._estimate:g}.")
 
@@ -190,15 +201,22 @@ class ConfidenceDistribution:
         return float(self._pivot.interest.value(self._solved.theta))
 
     @functools.cached_property
+    def _contrast(self) -> NDArray:
+        interest = self._pivot.interest
+        if interest.function is None:
+            return interest.picked(np.eye(len(self._solved.theta)))
+        return np.asarray(_contrast(interest, self._solved))
+
+    @functools.cached_property
     def _error(self) -> float:
-        return float(_error(self._pivot, self._solved))
+        return float(self._solved.variances(self._contrast)[0] ** 0.5)
 
     def _quantiles(self, value: ArrayLike, enough: float) -> Any:
         values = np.asarray(value, dtype=float)
         if np.isnan(values).any():
             raise ValueError("value is NaN. Give a number.")
         # A t tail on few degrees of freedom is not yet zero where a normal one is.
-        few = isinstance(self._calibration, Student) and self._calibration.count < 1000
+        few = isinstance(self._calibration, Student) and self._calibration.df < 1000
         roots = self._roots(values.ravel(), np.inf if few else enough)
         return self._calibration.forward(roots).reshape(values.shape)[()]
 
@@ -216,9 +234,20 @@ class ConfidenceDistribution:
             some = order[start : start + _AT_ONCE]
             _, roots[some], walks = self._follow(values[some], enough)
             lost |= bool((walks.ending == Ending.LOST).any())
+            if walks.is_past_peak.any() and not self.notes:
+                self.notes.append(self._past_peak(walks))
         if lost:
             self._warn("cannot be followed that far; the last value that was reached stands in")
         return roots
+
+    def _past_peak(self, walks: Walk) -> str:
+        theta = self._objective.space.constrain(walks.peak.eta[walks.is_past_peak.argmax()])
+        cause = "" if walks.monotone.all() else ", where the loss falls towards a rival minimum"
+        return (
+            f"The evidence about {self.name!r} stops growing at "
+            f"{float(self._pivot.interest.value(theta)):.4g}{cause}. Values beyond that have the "
+            "p-value there."
+        )
 
     def _follow(self, values: NDArray, level: float) -> tuple[NDArray, NDArray, Walk]:
         interest, count = self._pivot.interest, len(values)
@@ -242,7 +271,7 @@ class ConfidenceDistribution:
             raise ValueError(f"count is {count}. Simulate at least 100 data sets.")
         walks = [self._follow(np.array([np.copysign(np.inf, -r)]), abs(r))[2] for r in ANCHORS]
         reached = np.array([walk.ending[0] == Ending.ARRIVED for walk in walks])
-        etas = np.array([walk.eta[0] for walk in walks])
+        etas = np.array([walk.last.eta[0] for walk in walks])
         return Simulated.draw(objective, self._pivot, ANCHORS[reached], etas[reached], count, seed)
 
     def _slope_in_root(self, value: float) -> float:
@@ -257,4 +286,4 @@ class ConfidenceDistribution:
 
 
 _wald = compiled()(jax.vmap(pivots.value_at, in_axes=(None, None, None, 0)))
-_error = compiled()(lambda pivot, solved: pivot.interest.error(solved))
+_contrast = compiled()(Interest.contrast)

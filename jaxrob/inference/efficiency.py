@@ -29,8 +29,10 @@ def slopes_of(space: Space, target: Any, theta: NDArray) -> NDArray:
     """A row ∂ψ/∂θ for a function, for each parameter that is named, or for all of them."""
     if callable(target):
         return np.asarray(_slope(read_interest(space, target), theta))[None]
-    names = space.labels if target is None else [target] if isinstance(target, str) else target
-    return np.eye(len(theta))[[i for name in names for i in space.positions(name)]]
+    if target is None:
+        return np.asarray(space.contrasts)
+    names = [target] if isinstance(target, str) else target
+    return np.asarray(space.contrasts)[[i for name in names for i in space.positions(name)]]
 
 
 def efficiencies(

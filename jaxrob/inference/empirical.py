@@ -9,7 +9,7 @@ from jaxrob.inference.information import Information, as_equations, efficient_sc
 from jaxrob.inference.interest import Interest
 from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
-from jaxrob.inference.profile import Ending, minimum_at
+from jaxrob.inference.profile import Along, Ending, strongest_minimum
 from jaxrob.numerics.barrier import most_log_sum
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import scaled_inverse
@@ -54,17 +54,18 @@ def surface(objective: Objective, solved: Solved, by_component: bool) -> tuple[O
         value=jnp.sum(equations.terms(solved.eta)),
         information=Information(curvature, curvature @ covariance @ curvature),
         covariance=covariance,
+        leverage=None,
     )
 
 
 @compiled("by_component")
 def profile_ratio(
-    objective: Objective, solved: Solved, positions: Array, target: Array, by_component: bool
+    objective: Objective, solved: Solved, interest: Interest, target: Array, by_component: bool
 ) -> Array:
     """−2·log R with the other parameters profiled out; NaN if that fails."""
     equations, top = surface(objective, solved, by_component)
-    walk = minimum_at(equations, top, Interest(positions), target)
-    ratio, is_lost = jnp.maximum(2 * (walk.value - top.value), 0.0), walk.ending == int(Ending.LOST)
+    _, value, walk = strongest_minimum(equations, top, interest, target, Along.of("ratio", True))
+    ratio, is_lost = jnp.maximum(2 * (value - top.value), 0.0), walk.ending == int(Ending.LOST)
     # A profile also ends as it nears the hull, where a typical value has lost 90% of its mass.
     near_hull = ratio > 5 * jnp.sum(equations.estimating_values(solved.theta)[1])
     is_outside = (walk.ending == int(Ending.AT_EDGE)) | (is_lost & near_hull)
@@ -73,10 +74,10 @@ def profile_ratio(
 
 @compiled("count")
 def resampled_ratios(
-    objective: Objective, solved: Solved, positions: Array, key: Array, count: int
+    objective: Objective, solved: Solved, interest: Interest, key: Array, count: int
 ) -> Array:
     """The statistic in resamples of the clusters, linearised so that none needs a refit."""
     scores, curvature = efficient_scores(as_equations(objective), solved.theta)
-    influences = scores @ scaled_inverse(curvature)[:, positions]
+    influences = scores @ interest.picked(scaled_inverse(curvature)).T
     influences -= objective.counts @ influences / jnp.sum(objective.counts)
     return empirical_likelihood_ratio(influences, objective.drawn_counts(key, count))

@@ -15,10 +15,12 @@ from jaxrob.inference.hypotheses import Null
 from jaxrob.inference.information import read_kind
 from jaxrob.inference.kernel import Solved, settle
 from jaxrob.inference.objective import Objective
+from jaxrob.inference.parameters import Space
 from jaxrob.inference.pivots import Pivot, Target
 from jaxrob.inference.references import Method, TestResult
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.roots import bisect
+from jaxrob.numerics.select import choose
 
 
 @jax.tree_util.register_dataclass
@@ -37,12 +39,12 @@ class Estimate:
     @property
     def params(self) -> dict[str, Array]:
         """The estimates, shaped as in ``init``."""
-        return self.objective.space.named(estimates_and_errors(self.solved)[0])
+        return self.objective.space.named(estimates_and_errors(self.objective, self.solved)[0])
 
     @property
     def bse(self) -> dict[str, Array]:
         """Their standard errors."""
-        return self.objective.space.named(estimates_and_errors(self.solved)[1])
+        return self.objective.space.named(estimates_and_errors(self.objective, self.solved)[1])
 
     def pvalue(
         self,
@@ -55,9 +57,8 @@ class Estimate:
     ) -> Array:
         """The two-sided p-value for a parameter or a function of them, as in `Fit.confidence`."""
         chosen = Pivot.read(self.objective, target, pivot, scale, nu)
-        return pivots.two_sided(
-            self.objective, pivots.value_at(self.objective, self.solved, chosen, value)
-        )
+        root = pivots.value_at(self.objective, self.solved, chosen, value)
+        return pivots.two_sided(self.objective, self.solved, chosen, root)
 
     def interval(
         self,
@@ -71,10 +72,9 @@ class Estimate:
         """The two ends of the equal-tailed interval. They have no derivatives."""
         chosen = Pivot.read(self.objective, target, pivot, scale, nu)
         tail = 1 - require_probability("level", level)
-        size = bisect(lambda u: pivots.two_sided(self.objective, jnp.sinh(u)) > tail, 0.0, 10.0, 45)
-        return pivots.ends(
-            *jax.lax.stop_gradient((self.objective, self.solved)), chosen, jnp.sinh(size)
-        )
+        fit = jax.lax.stop_gradient((self.objective, self.solved, chosen))
+        size = bisect(lambda u: pivots.two_sided(*fit, jnp.sinh(u)) > tail, 0.0, 10.0, 45)
+        return pivots.ends(*fit, jnp.sinh(size))
 
     def test(
         self, null: Mapping[str, Any], statistic: str | None = None, **options: Any
@@ -102,8 +102,13 @@ class Estimate:
 _settle = compiled()(settle)
 
 
-def estimates_and_errors(solved: Solved) -> tuple[Array, Array]:
-    """θ and its standard errors, or NaN for a fit that failed."""
-    errors = jnp.sqrt(jnp.diagonal(solved.covariance, axis1=-2, axis2=-1))
-    converged = solved.converged[..., None]
-    return jnp.where(converged, solved.theta, jnp.nan), jnp.where(converged, errors, jnp.nan)
+def estimates_and_errors(objective: Objective, solved: Solved) -> tuple[Array, Array]:
+    """The reported parameters and their standard errors, or NaN for a fit that failed."""
+
+    def of_one(space: Space, solved: Solved) -> tuple[Array, Array]:
+        found = space.reported(solved.theta), jnp.sqrt(solved.variances(space.contrasts))
+        return choose(solved.converged, found, (jnp.array(jnp.nan),) * 2)
+
+    for _ in range(solved.outcome.ndim):  # an estimate that came out of vmap has more axes
+        of_one = jax.vmap(of_one)
+    return of_one(objective.space, solved)

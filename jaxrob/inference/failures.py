@@ -62,7 +62,8 @@ def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: 
     if solved.outcome == Outcome.RUNS_AWAY or vanished:
         raise FitError(
             "There is no finite minimum: the loss keeps falling as a parameter grows, as it does "
-            "for separated binary data. Drop the term that separates them, or add a penalty."
+            "for separated binary data, or where a robust rule rejects the few rows that overlap. "
+            "Drop the term that separates them, use a smaller γ, or add a penalty."
         )
     if solved.outcome == Outcome.FLAT or (np.diag(hessian) == 0).any():
         raise FitError(

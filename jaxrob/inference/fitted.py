@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from jaxrob.formulas.fixed import listed
 from jaxrob.inference.checks import FitError, require_probability
 from jaxrob.inference.confidence import ConfidenceDistribution, ProfileWarning
 from jaxrob.inference.estimate import Estimate
@@ -40,12 +42,14 @@ class Fitted(Summarised):
     @property
     def params(self) -> pd.Series:
         """The estimates. An array's elements are labelled like ``b[0]``."""
-        return pd.Series(self._solved.theta, self._labels, copy=True)
+        params = self._shown(self._objective.space.reported(np.array(self._solved.theta)))
+        limits = self._source.limits
+        return params if limits is None else params.where(limits == 0, limits)
 
     @property
     def bse(self) -> pd.Series:
-        """The standard errors."""
-        return pd.Series(np.diag(self._solved.covariance), self._labels) ** 0.5
+        """The standard errors; NaN where the data cannot show one."""
+        return self._shown(self._solved.variances(self._contrasts)) ** 0.5
 
     @property
     def loss(self) -> float:
@@ -55,7 +59,9 @@ class Fitted(Summarised):
 
     def cov_params(self) -> pd.DataFrame:
         """The sandwich, K⁻¹JK⁻¹."""
-        return self._matrix(self._solved.covariance)
+        contrasts = self._contrasts.copy()
+        contrasts[np.isnan(self._solved.variances(contrasts))] = np.nan
+        return self._matrix(contrasts @ self._solved.covariance @ contrasts.T)
 
     def confidence(
         self,
@@ -85,34 +91,63 @@ class Fitted(Summarised):
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values for each parameter being zero, from `confidence`."""
-        return pd.Series([self.confidence(name).pvalue(0.0) for name in self._labels], self._labels)
+        pvalues = {name: cd.pvalue(0.0) for name, cd in self._distributions().items()}
+        return pd.Series(pvalues, self.params.index, float)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Intervals of level 1 − ``alpha``, from `confidence`."""
         level = 1 - require_probability("alpha", alpha)
-        ends = np.array([self.confidence(name).interval(level) for name in self._labels])
-        return interval_table(ends[:, 0], ends[:, 1], self._labels)
+        ends = {name: cd.interval(level) for name, cd in self._distributions().items()}
+        lower, upper = ({name: pair[side] for name, pair in ends.items()} for side in (0, 1))
+        return interval_table(lower, upper, self.params.index).astype(float)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The estimates with their intervals and p-values."""
         title, facts = self._source.title, self._facts()
         if not self.converged:
             return Summary(title, facts | {"Converged": "NO"}, {}, [_NOT_CONVERGED])
-        space = self._objective.space
-        testable = (np.array(space.lows) < 0) & (np.array(space.highs) > 0)
+        space, distributions = self._objective.space, self._distributions()
+        testable = self._labels[(np.array(space.lows) < 0) & (np.array(space.highs) > 0)]
         with warnings.catch_warnings(
             record=True, action="always", category=ProfileWarning
         ) as caught:
             intervals = interval_columns(self.conf_int(alpha), alpha)
-            pvalues = {name: self.confidence(name).pvalue(0.0) for name in self._labels[testable]}
+            pvalues = {n: cd.pvalue(0.0) for n, cd in distributions.items() if n in testable}
         table = pd.DataFrame({"estimate": self.params, "std err": self.bse, **intervals})
         if pvalues:
             table["p"] = pd.Series(pvalues)
-        notes = [f"Intervals and p-values are from the {self.confidence(self._labels[0]).method}."]
+        methods = {cd.method for cd in distributions.values()}
+        notes = [f"Intervals and p-values are from the {method}." for method in methods]
+        notes += [*self._source.notes, *self._leverage_notes()]
+        notes += [note for cd in distributions.values() for note in cd.notes]
         notes += dict.fromkeys(str(warning.message) for warning in caught or ())
         if not self._objective.functions.equations:
             facts["Loss"] = f"{self.loss:.6g}"
         return Summary(title, facts, {"Parameters": table}, notes)
+
+    def _distributions(self) -> dict[str, ConfidenceDistribution]:
+        """Of each parameter that has a standard error."""
+        self._estimate()
+        return {name: self.confidence(name) for name in self.bse.dropna().index}
+
+    def _leverage_notes(self) -> list[str]:
+        leverage = self._solved.leverage
+        lone = [] if leverage is None else list(self._labels[leverage.is_lone(self._contrasts)])
+        if leverage is None or not lone:
+            return []
+        if leverage.is_pooled:
+            return [
+                f"Single rows decide {listed(lone)}, and cannot show their own variance. That of "
+                "the other rows stands in."
+            ]
+        return [
+            f"Single clusters decide {listed(lone)}, so the clusters cannot show how those vary, "
+            "and they have no standard error."
+        ]
+
+    @property
+    def _contrasts(self) -> NDArray:
+        return np.asarray(self._objective.space.contrasts)
 
     @property
     def _robustness(self) -> Robustness:
@@ -140,4 +175,15 @@ class Fitted(Summarised):
         return Estimate(self._objective, self._solved)
 
     def _matrix(self, values: Any) -> pd.DataFrame:
-        return pd.DataFrame(np.array(values), self._labels, self._labels)
+        return self._shown(self._shown(np.array(values), self._labels).T).T
+
+    def _shown(self, values: Any, columns: pd.Index | None = None) -> Any:
+        """A value or a row for each reported parameter, with NaN for any that has no estimate."""
+        if np.ndim(values) == 1:
+            labelled = pd.Series(values, self._labels)
+        else:
+            labelled = pd.DataFrame(values, self._labels, columns)
+        limits = self._source.limits
+        if limits is None:
+            return labelled
+        return labelled.loc[limits.index[limits == 0]].reindex(limits.index)

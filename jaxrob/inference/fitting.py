@@ -79,9 +79,10 @@ def fit(
     def of_theta(theta: Array, row: Any) -> Any:
         return model(space.named(theta), row)
 
+    title = "Scoring rule fit"
     return Fit(
         *solve_model(
-            "Scoring rule fit", of_theta, space, start, units, response, score, information
+            title, of_theta, space, start, units, response, score, information, has_init=True
         )
     )
 

@@ -2,12 +2,17 @@
 
 With A = [K⁻¹]_ψψ and B = V_ψψ, the ratio W = 2(S(θ̃_ψ) − S(θ̃)) is a sum of χ²₁ variables weighted
 by the eigenvalues of A⁻¹B. Each of the other statistics has a plain χ² reference.
+
+Where a statistic falls again on the way from the estimate to the null, its peak stands in. A test
+then rejects exactly the values outside its interval or region.
 """
 
 import functools
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -16,7 +21,8 @@ from jaxrob.inference.information import Information, component_variability, inf
 from jaxrob.inference.interest import Interest, stretch
 from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
-from jaxrob.inference.profile import Ending, minimum_at
+from jaxrob.inference.parameters import Space
+from jaxrob.inference.profile import Along, Ending, strongest_minimum
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import scaled_inverse
@@ -44,11 +50,22 @@ class Value(NamedTuple):
     weights: Array | None = None  # of the χ²₁ variables that the ratio is a sum of
 
 
-class _Constrained(NamedTuple):
+class Constrained(NamedTuple):
+    """The minimum under the null, or at a statistic's peak on the way there."""
+
     eta: Array
     theta: Array
     ratio: Array  # NaN if there is no minimum
     slope: Array  # of the loss, in the fixed parameters
+    last_value: Array  # the loss under the null itself
+
+
+class _Constraints(NamedTuple):
+    """What a null fixes."""
+
+    interest: Interest
+    values: Array  # of the interest in θ
+    target: Array  # and in η
 
 
 @dataclass(frozen=True)
@@ -59,64 +76,101 @@ class Null:
     solved: Solved
     positions: AnyArray
     values: AnyArray
+    _parts: dict[Any, Any] = field(default_factory=dict)
 
     def value(self, statistic: str, at: str) -> Value:
         """One statistic, with K and J ``at`` the "estimate" or the "null"."""
-        fit = self.objective, self.solved, self.positions
         if statistic == "empirical":
-            return _plain(empirical.profile_ratio(*fit, self._target, False), self.positions)
-        matrices = self.matrices if at == "null" else self.solved.information
-        spread, parts = None, None if statistic == "wald" else self.constrained
-        if statistic.startswith("empirical"):
-            spread = self.spread if at == "null" else self._spread_at(self.solved.theta)
-            parts = self.constrained._replace(ratio=self._component_ratio)
-        return _value(statistic, self.solved, self.positions, self.values, parts, matrices, spread)
+            ratio = self._empirical_ratio(by_component=False)
+            return _plain(jnp.where(self._is_testable, ratio, jnp.nan), self.positions)
+        matrices = self.matrices(statistic, at) if at == "null" else self.solved.information
+        null = None if statistic == "wald" else self.constrained(statistic, at)
+        spread = None
+        if null is not None and statistic.startswith("empirical"):
+            spread = self.spread(statistic, at)
+            null = null._replace(ratio=self._empirical_ratio(by_component=True))
+        return _value(statistic, self.solved, self._constraints, null, matrices, spread)
 
-    @functools.cached_property
-    def constrained(self) -> _Constrained:
-        """The minimum under the null."""
-        return _constrain(self.objective, self.solved, self.positions, self._target)
+    @property
+    def interest(self) -> Interest:
+        """The parameters that it fixes."""
+        return self._constraints.interest
 
-    @functools.cached_property
-    def matrices(self) -> Information:
+    def constrained(self, statistic: str, at: str) -> Constrained:
+        """The minimum at which a statistic is taken."""
+        along = self._along(statistic, at)
+        arguments = self.objective, self.solved, self.interest, self._constraints.target, along
+        return self._once(along, _constrain, *arguments)
+
+    def matrices(self, statistic: str, at: str) -> Information:
         """K and J there."""
-        return information_at(self.objective, self.constrained.theta, self.solved.shares)
+        theta, key = self.constrained(statistic, at).theta, ("K", self._along(statistic, at))
+        return self._once(key, information_at, self.objective, theta, self.solved.shares)
+
+    def spread(self, statistic: str, at: str) -> Array:
+        """M there, or at the estimate."""
+        theta = self.constrained(statistic, at).theta if at == "null" else self.solved.theta
+        key = "M", self._along(statistic, at)
+        return self._once(key, _component_variability, self.objective, theta, self.solved.shares)
+
+    def _along(self, statistic: str, at: str) -> Along:
+        """With one parameter, every rescaling of the ratio is the square of the adjusted root."""
+        is_root = statistic.endswith("invariant") or len(self.positions) == 1
+        measure = "score" if statistic == "score" else "root" if is_root else "ratio"
+        return Along.of(measure, at == "estimate")
+
+    def _empirical_ratio(self, by_component: bool) -> Array:
+        arguments = self.objective, self.solved, self.interest, self._constraints.target
+        return self._once(("R", by_component), empirical.profile_ratio, *arguments, by_component)
+
+    def _once(self, key: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+        if key not in self._parts:
+            self._parts[key] = function(*arguments)
+        return self._parts[key]
 
     @functools.cached_property
-    def spread(self) -> Array:
-        """M there."""
-        return self._spread_at(self.constrained.theta)
+    def _constraints(self) -> _Constraints:
+        return _constraints(self.objective.space, self.solved.theta, self.positions, self.values)
 
-    @functools.cached_property
-    def _component_ratio(self) -> Array:
-        fit = self.objective, self.solved, self.positions
-        return empirical.profile_ratio(*fit, self._target, True)
-
-    @functools.cached_property
-    def _target(self) -> Array:
-        return _target(self.objective, self.solved.theta, self.positions, self.values)
-
-    def _spread_at(self, theta: Array) -> Array:
-        return _component_variability(self.objective, theta, self.solved.shares)
+    @property
+    def _is_testable(self) -> Array | bool:
+        return self.solved.leverage is None or is_testable(self.solved, self.interest)
 
 
 information_at, _component_variability = compiled()(information), compiled()(component_variability)
 
 
 @compiled()
-def _target(objective: Objective, theta: Array, positions: Array, values: Array) -> Array:
-    return objective.space.unconstrain(theta.at[positions].set(values))[positions]
+def _constraints(space: Space, theta: Array, positions: Array, values: Array) -> _Constraints:
+    target = space.unconstrain(space.reported(theta).at[positions].set(values))[positions]
+    if space.basis is None:
+        return _Constraints(Interest(positions), values, target)
+    # The same null in orthonormal contrasts, which rounding cannot confuse.
+    axes, triangle = jnp.linalg.qr(jax.lax.stop_gradient(space.basis)[positions].T)
+    values, target = jnp.linalg.solve(triangle.T, jnp.stack([values, target], axis=1)).T
+    return _Constraints(Interest(positions, rows=axes.T), values, target)
+
+
+@compiled()
+def is_testable(solved: Solved, interest: Interest) -> Array:
+    """Whether the clusters show the variance of each parameter, and outnumber them."""
+    if solved.leverage is None:
+        return jnp.array(True)
+    contrasts = interest.picked(jnp.eye(len(solved.theta)))
+    return solved.leverage.shows(contrasts).all() & (solved.leverage.count > len(contrasts))
 
 
 @compiled()
 def _constrain(
-    objective: Objective, solved: Solved, positions: Array, target: Array
-) -> _Constrained:
-    space, walk = objective.space, minimum_at(objective, solved, Interest(positions), target)
-    ratio = 2 * jnp.maximum(walk.value - solved.value, 0.0)
-    slope = (objective.gradient(walk.eta) / stretch(space, walk.eta))[positions]
+    objective: Objective, solved: Solved, interest: Interest, target: Array, along: Along
+) -> Constrained:
+    space = objective.space
+    eta, value, walk = strongest_minimum(objective, solved, interest, target, along)
+    ratio = 2 * jnp.maximum(value - solved.value, 0.0)
+    slope = interest.picked(objective.gradient(eta) / stretch(space, eta))
     found = jnp.where(walk.ending == int(Ending.ARRIVED), 1.0, jnp.nan)
-    return _Constrained(walk.eta, found * space.constrain(walk.eta), found * ratio, found * slope)
+    theta, last_value = space.constrain(eta), jnp.where(walk.is_past_peak, walk.last.value, value)
+    return Constrained(eta, found * theta, found * ratio, found * slope, found * last_value)
 
 
 def _plain(statistic: Array, positions: Array) -> Value:
@@ -127,16 +181,21 @@ def _plain(statistic: Array, positions: Array) -> Value:
 def _value(
     statistic: str,
     solved: Solved,
-    positions: Array,
-    values: Array,
-    null: _Constrained | None,
+    constraints: _Constraints,
+    null: Constrained | None,
     matrices: Information,
     spread: Array | None,
 ) -> Value:
-    block, gap = jnp.ix_(positions, positions), solved.theta[positions] - values
-    naive, sandwich = matrices.naive[block], matrices.sandwich[block]
+    interest, positions = constraints.interest, constraints.interest.positions
+
+    def block(matrix: Array) -> Array:
+        return interest.picked(interest.picked(matrix).T).T
+
+    values = constraints.values if null is None else interest.picked(null.theta)
+    gap = interest.picked(solved.theta) - values
+    naive, sandwich = block(matrices.naive), block(matrices.sandwich)
     # The ratio's own curvature is A⁻¹, and the empirical one's is Ã⁻¹.
-    own = naive if spread is None else matrices._replace(variability=spread).sandwich[block]
+    own = naive if spread is None else block(matrices._replace(variability=spread).sandwich)
     robust, curvature, count = scaled_inverse(sandwich), scaled_inverse(own), len(positions)
     weights, value = curvature @ sandwich, _plain(gap @ robust @ gap, positions)
     if null is not None:
@@ -158,7 +217,7 @@ def _value(
             value = value._replace(weights=jnp.maximum(eigenvalues, 0.0))
     # An observed Hessian turns indefinite away from the estimate, and then never rejects.
     is_positive = jnp.isfinite(jnp.linalg.cholesky(matrices.sensitivity)[-1, -1])
-    usable = solved.converged & is_positive
+    usable = solved.converged & is_positive & is_testable(solved, interest)
     return value._replace(statistic=jnp.where(usable, value.statistic, jnp.nan))
 
 

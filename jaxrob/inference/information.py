@@ -10,6 +10,7 @@ from jax.tree_util import Partial
 
 from jaxrob.inference.checks import require_choice
 from jaxrob.inference.expectation import in_batches, simulated
+from jaxrob.inference.leverage import Leverage, corrected_variability
 from jaxrob.inference.objective import Function, Functions, Objective
 from jaxrob.numerics.matrices import inner, matmul, scaled_inverse
 from jaxrob.numerics.newton import expand
@@ -52,30 +53,41 @@ def has_model(functions: Functions) -> bool:
 
 def information(objective: Objective, theta: Array, shares: Array) -> Information:
     """K and J at ``theta``, with each unit counted by its share."""
-    functions = objective.functions
-    if functions.equations is not None:
+    return information_and_leverage(objective, theta, shares)[0]
+
+
+def information_and_leverage(
+    objective: Objective, theta: Array, shares: Array
+) -> tuple[Information, Leverage | None]:
+    """The same, and the leverages if J allows for them."""
+    if objective.functions.equations is not None:
         godambe = efficient_scores(objective, theta)[1]
-        return Information(godambe, godambe)
-    if objective.information == "empirical":
-        return observed(objective, theta)
-    if objective.information == "outer":
-        return Information(_component_products(objective, theta), _variability(objective, theta))
-    counted = replace(objective, weights=objective.weights * shares)
-    if functions.exact is not None:
-        return Information(*functions.exact(theta, objective)[:2])
-    if is_simulated(objective):
-        expected = simulated(counted, theta, observed)
-    else:
-        if objective.samples is not None:  # whose rows all have the same distribution
-            totals, first = (
-                counted.weights @ objective.samples,
-                jnp.argmax(objective.samples, axis=0),
-            )
-            counted = replace(counted.take(lambda values: values[first]), weights=totals)
-        expected = counted.total(lambda block: _integrated(block, theta))
+        return Information(godambe, godambe), None
     if not objective.has_empirical_variability:
-        return expected
-    return expected._replace(variability=_variability(objective, theta))
+        return _expected(objective, theta, shares), None
+    hessian = _hessian(objective, theta)
+    if objective.information == "empirical":
+        sensitivity = hessian
+    elif objective.information == "outer":
+        sensitivity = _component_products(objective, theta)
+    else:
+        sensitivity = _expected(objective, theta, shares).sensitivity
+    if not objective.corrects_leverage:
+        return Information(sensitivity, _variability(objective, theta)), None
+    variability, leverage = corrected_variability(objective, theta, hessian)
+    return Information(sensitivity, variability), leverage
+
+
+def _expected(objective: Objective, theta: Array, shares: Array) -> Information:
+    if objective.functions.exact is not None:
+        return Information(*objective.functions.exact(theta, objective)[:2])
+    counted = replace(objective, weights=objective.weights * shares)
+    if is_simulated(objective):
+        return simulated(counted, theta, observed)
+    if objective.samples is not None:  # whose rows all have the same distribution
+        first, totals = jnp.argmax(objective.samples, axis=0), counted.weights @ objective.samples
+        counted = replace(counted.take(lambda values: values[first]), weights=totals)
+    return counted.total(lambda block: _integrated(block, theta))
 
 
 def is_simulated(objective: Objective) -> bool:
@@ -134,14 +146,12 @@ def _component_products(objective: Objective, theta: Array) -> Array:
 
 def observed(objective: Objective, theta: Array) -> Information:
     """The Hessian, and the outer products of the clusters' scores."""
+    return Information(_hessian(objective, theta), _variability(objective, theta))
 
-    def hessian(block: Objective) -> Array:
-        return expand(
-            lambda at: block.weights * block.each(block.functions.loss, at), theta
-        ).hessian
 
-    sensitivity = objective.total(hessian)
-    return Information((sensitivity + sensitivity.T) / 2, _variability(objective, theta))
+def _hessian(objective: Objective, theta: Array) -> Array:
+    hessian = objective.total(lambda block: expand(block.losses, theta).hessian)
+    return (hessian + hessian.T) / 2
 
 
 def _variability(objective: Objective, theta: Array) -> Array:

@@ -1,12 +1,14 @@
 """One fit as a pure, differentiable function."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxrob.inference.information import Information, information, information_shares
+from jaxrob.inference.information import Information, information_and_leverage, information_shares
+from jaxrob.inference.leverage import Leverage
 from jaxrob.inference.objective import Objective
 from jaxrob.inference.search import FITS_TOO_FEW, descend, search
 from jaxrob.numerics.compiling import compiled
@@ -14,6 +16,8 @@ from jaxrob.numerics.newton import Outcome, implicit
 from jaxrob.numerics.select import first_that_holds
 
 IMPOSSIBLE, DIVERGES = FITS_TOO_FEW + 1, FITS_TOO_FEW + 2  # further ways to fail
+_ROUNDS_TO_CERTAIN = 1e-16  # a log probability
+_NUDGE = 1e-6  # in standard errors
 
 
 class Solved(NamedTuple):
@@ -26,11 +30,26 @@ class Solved(NamedTuple):
     covariance: Array
     shares: Array
     outcome: Array
+    leverage: Leverage | None = None
 
     @property
     def converged(self) -> Array:
         """Whether this is a minimum with a finite covariance."""
         return self.outcome == int(Outcome.CONVERGED)
+
+    def variances(self, contrasts: Any) -> Any:
+        """Of each row of ``contrasts`` times θ; NaN where the clusters cannot show it."""
+        variances = ((contrasts @ self.covariance) * contrasts).sum(axis=-1)
+        if self.leverage is None:
+            return variances
+        xp = variances.__array_namespace__()
+        return xp.where(self.leverage.shows(contrasts), variances, jnp.nan)
+
+    def df(self, contrasts: Any, count: Any) -> Any:
+        """Their degrees of freedom, where J is from ``count`` clusters."""
+        if self.leverage is None:
+            return count - 1 + 0 * contrasts[:, 0]
+        return self.leverage.df(contrasts)
 
 
 @compiled("thorough")
@@ -45,14 +64,28 @@ def settle(objective: Objective, minimum: Array, outcome: Array) -> Solved:
     eta, functions = implicit(objective.gradient, minimum), objective.functions
     theta = objective.space.constrain(eta)
     shares = information_shares(objective, theta)
-    matrices = information(objective, theta, shares)
+    matrices, leverage = information_and_leverage(objective, theta, shares)
     covariance = matrices.sandwich
     faults = {}
     if functions.log_density is not None:
-        faults[IMPOSSIBLE] = jnp.any(~jnp.isfinite(objective.each(functions.log_density, theta)))
+        densities = _log_densities_near(*jax.lax.stop_gradient((objective, theta, covariance)))
+        faults[IMPOSSIBLE] = jnp.any(~jnp.isfinite(densities[0]))
+        # A bounded rule's slope rounds to zero where responses are certain. That is no minimum if
+        # a tiny part of a standard error makes one of them unlikely.
+        is_certain = jnp.abs(densities[0]) < _ROUNDS_TO_CERTAIN
+        faults[Outcome.RUNS_AWAY] = jnp.any(is_certain & (densities[1:] < -1))
     if functions.diverges is not None:
         faults[DIVERGES] = jnp.any(objective.each(functions.diverges, jax.lax.stop_gradient(theta)))
     usable = jnp.all(jnp.isfinite(covariance)) & jnp.all(jnp.diag(covariance) >= 0)
     fault = first_that_holds({**faults, Outcome.FLAT: ~usable}, Outcome.CONVERGED)
     outcome = jnp.where(outcome == int(Outcome.CONVERGED), fault, outcome)
-    return Solved(eta, theta, jnp.sum(objective.terms(eta)), matrices, covariance, shares, outcome)
+    value = jnp.sum(objective.terms(eta))
+    return Solved(eta, theta, value, matrices, covariance, shares, outcome, leverage)
+
+
+def _log_densities_near(objective: Objective, theta: Array, covariance: Array) -> Array:
+    """Of each row: at θ, and a nudge to either side of it."""
+    places = theta + _NUDGE * np.array([[0], [1], [-1]]) * jnp.nan_to_num(
+        jnp.diag(covariance) ** 0.5
+    )
+    return jax.lax.map(lambda at: objective.each(objective.functions.log_density, at), places)

@@ -42,6 +42,7 @@ class LogLikelihood(Tested):
 @compiled()
 def _height(objective: Objective, parts: list[Any]) -> Array:
     theta = jnp.concatenate([jnp.ravel(jnp.asarray(part, float)) for part in parts])
+    theta = objective.space.from_reported(theta)
     height = bool(objective.functions.equations) - _loss(objective, theta)
     return jnp.where(jnp.isnan(height), -jnp.inf, height)
 
@@ -55,13 +56,18 @@ def adjusted(objective: Objective, solved: Solved, kind: str) -> tuple[Objective
     if kind == "vertical":
         loss = Partial(_vertical, objective, solved, godambe)
     else:
-        root = _symmetric_root if kind == "spectral" else lambda a: np.linalg.cholesky(a).T
-        stretch = np.linalg.solve(root(sensitivity), root(godambe))
+        roots = [np.linalg.cholesky(matrix).T for matrix in (sensitivity, godambe)]
+        if kind == "spectral":  # which depends on the parameters, so take the reported ones
+            inverse = objective.space.from_reported(np.eye(len(godambe)))
+            roots = [_turn_to_symmetric(root @ inverse) @ root for root in roots]
+        stretch = np.linalg.solve(*roots)
         loss = Partial(_horizontal, objective, solved.theta, stretch)
     one = Objective(objective.space, np.zeros(1), np.ones(1), Functions(loss), None, "expected")
     covariance: Any = np.linalg.inv(godambe)
     matrices = Information(godambe, godambe)
-    top = solved._replace(information=matrices, covariance=covariance, shares=one.weights)
+    top = solved._replace(
+        information=matrices, covariance=covariance, shares=one.weights, leverage=None
+    )
     return held(one, godambe, godambe), top
 
 
@@ -83,6 +89,7 @@ def _horizontal(objective: Objective, top: Array, stretch: Array, theta: Array, 
     return _loss(objective, top + stretch @ (theta - top))
 
 
-def _symmetric_root(matrix: NDArray) -> NDArray:
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.sqrt(values)) @ vectors.T
+def _turn_to_symmetric(root: NDArray) -> NDArray:
+    """The rotation that makes a square root the symmetric one."""
+    left, _, right = np.linalg.svd(root)
+    return (left @ right).T

@@ -61,6 +61,10 @@ class Objective:
     clusters: Clusters | None = None
     samples: AnyArray = None  # (units, samples), where each sample has a distribution of its own
     pairs: AnyArray = None  # (units, 2) rows
+    # Whether an empirical J allows for leverage. A composite likelihood's is as published.
+    corrects_leverage: bool = field(default=False, metadata={"static": True})
+    # Whether the start is the user's own, and so worth a descent of its own in the search.
+    has_init: bool = field(default=True, metadata={"static": True})
 
     @property
     def units(self) -> Any:
@@ -74,6 +78,11 @@ class Objective:
         """Whether J comes from the data. A model of single rows cannot give it for clusters."""
         is_unmodelled = self.has_clustered_rows and self.functions.exact is None
         return self.information in ("empirical", "outer") or is_unmodelled
+
+    @property
+    def has_distribution(self) -> bool:
+        """Whether each unit is a row whose response has a model."""
+        return self.response is not None and self.pairs is None
 
     @property
     def has_clustered_rows(self) -> bool:

@@ -10,6 +10,9 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
+from jaxrob.inference.checks import FitError
+from jaxrob.numerics.arrays import AnyArray
+
 
 @dataclass(frozen=True)
 class Constrained:
@@ -33,11 +36,18 @@ def between(low: float, high: float, start: ArrayLike) -> Constrained:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Space:
-    """The layout of the parameters, in the order of ``init``."""
+    """The layout of the parameters, in the order of ``init``.
+
+    A formula's coefficients may be nearly collinear. The engine's θ then has those of whitened
+    columns, and `reported` turns it into what the user sees. Bounded parameters are never mixed.
+    """
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = field(metadata={"static": True})
     lows: tuple[float, ...] = field(metadata={"static": True})
     highs: tuple[float, ...] = field(metadata={"static": True})
+    basis: AnyArray = None  # the reported parameters are this upper triangle times θ
+    # Coefficients that have no finite estimate. Those in θ only stand in for their combinations.
+    undetermined: tuple[str, ...] = field(default=(), metadata={"static": True})
 
     @property
     def labels(self) -> list[str]:
@@ -62,12 +72,36 @@ class Space:
             start += size
         return parts
 
+    def reported(self, theta: Any) -> Any:
+        """The user's parameters, along the last axis. It serves η too, and changes in either."""
+        if self.basis is None:
+            return theta
+        return theta @ theta.__array_namespace__().asarray(self.basis).T
+
+    def from_reported(self, values: Any) -> Any:
+        """The inverse of `reported`, for a vector or the columns of a matrix."""
+        if self.basis is None:
+            return values
+        xp = values.__array_namespace__()
+        return xp.linalg.solve(xp.asarray(self.basis), values)
+
+    @property
+    def contrasts(self) -> Any:
+        """A row ∂ψ/∂θ for each reported parameter ψ."""
+        return np.eye(len(self.lows)) if self.basis is None else self.basis
+
+    def for_users(self, theta: Any) -> dict[str, Any]:
+        """θ as the dict that users' functions take."""
+        return self.named(self.reported(theta)) | dict.fromkeys(self.undetermined, np.nan)
+
     def placeholders(self) -> dict[str, Array]:
         """Parameters of the right shapes, for seeing what a function reads."""
         return self.named(jnp.ones(len(self.lows)))
 
     def positions(self, name: str) -> list[int]:
         """The elements that a parameter's name, or one element's label, stands for."""
+        if name in self.undetermined:
+            raise FitError(f"{name!r} has no finite estimate, as the data are separated.")
         labels, by_name = self.labels, self.named(np.arange(len(self.lows)))
         if name in by_name:
             return by_name[name].ravel().tolist()
@@ -106,7 +140,11 @@ class Space:
         if values is None:
             return theta
         positions, new = self.select(values)
-        return jnp.asarray(theta).at[positions].set(new)
+        theta = jnp.asarray(theta)
+        if self.basis is None:
+            return theta.at[positions].set(new)
+        change = jnp.zeros_like(theta).at[positions].set(new - self.reported(theta)[positions])
+        return theta + self.from_reported(change)
 
     def constrain(self, eta: Any) -> Any:
         """θ from η."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import betainc, logit
 from jax.tree_util import Partial
+from numpy.typing import NDArray
 
 from jaxrob.inference import profile
 from jaxrob.inference.checks import require_choice
@@ -34,7 +35,7 @@ class Pivot:
 
     interest: Interest
     scale: Function | None  # of a Wald pivot
-    along: Along | None = field(metadata={"static": True})  # of a pivot that needs the profile
+    along: Along | None  # of a pivot that needs the profile
 
     @classmethod
     def read(
@@ -57,24 +58,34 @@ class Pivot:
         # An observed Hessian turns indefinite away from the estimate.
         nu = nu or ("estimate" if objective.has_empirical_variability else "constrained")
         held = require_choice("nu", nu, ("constrained", "estimate")) == "estimate"
-        return cls(interest, None, Along(kind, held))
+        return cls(interest, None, Along.of(kind, held))
 
 
 def read_interest(space: Space, target: Target) -> Interest:
     """A parameter's name, or a function of the parameters."""
     if not callable(target):
-        return Interest(positions=np.array([space.position(target)]))
+        positions = np.array([space.position(target)])
+        rows = None if space.basis is None else _rows_at(space.basis, positions)
+        return Interest(positions, rows=rows)
     example = jax.ShapeDtypeStruct((len(space.lows),), float)
     return Interest(
-        function=trace_scalar("The function of interest", lambda t: target(space.named(t)), example)
+        function=trace_scalar(
+            "The function of interest", lambda t: target(space.for_users(t)), example
+        )
     )
+
+
+def _rows_at(basis: Any, positions: NDArray) -> Any:
+    """With NumPy where it can be, since each eager JAX operation compiles."""
+    return (basis if isinstance(basis, jax.core.Tracer) else np.asarray(basis))[positions]
 
 
 @compiled()
 def value_at(objective: Objective, solved: Solved, pivot: Pivot, value: Array) -> Array:
     """r at ψ = ``value``, with its derivatives; NaN where a fit failed."""
     if pivot.along is not None:
-        return profile.signed_root(objective, solved, pivot.interest, value, pivot.along)
+        root = profile.signed_root(objective, solved, pivot.interest, value, pivot.along)
+        return jnp.where(_has_error(solved, pivot), root, jnp.nan)
     assert pivot.scale is not None
     estimate = pivot.interest.value(solved.theta)
     centre, slope = jax.value_and_grad(pivot.scale)(estimate)
@@ -82,7 +93,11 @@ def value_at(objective: Objective, solved: Solved, pivot: Pivot, value: Array) -
         slope * pivot.interest.error(solved)
     )
     root = jnp.where(jnp.isnan(root), jnp.sign(estimate - value) * jnp.inf, root)
-    return jnp.where(solved.converged & jnp.isfinite(centre + slope), root, jnp.nan)
+    return jnp.where(_has_error(solved, pivot) & jnp.isfinite(centre + slope), root, jnp.nan)
+
+
+def _has_error(solved: Solved, pivot: Pivot) -> Array:
+    return solved.converged & ~jnp.isnan(pivot.interest.error(solved))
 
 
 @compiled()
@@ -112,12 +127,13 @@ def ends(objective: Objective, solved: Solved, pivot: Pivot, size: Array) -> Arr
         )
         endless = (walks.ending == int(Ending.LEVELS_OFF)) | (walks.ending == int(Ending.LOST))
         found = pivot.interest.users(objective.space, jnp.where(endless, sides * jnp.inf, found))
-    return jnp.where(solved.converged, found, jnp.nan)
+    return jnp.where(_has_error(solved, pivot), found, jnp.nan)
 
 
-def two_sided(objective: Objective, root: Array) -> Array:
-    """The p-value of r. With J from G clusters, r²·(G − 1)/G is taken as t² on G − 1 df."""
+def two_sided(objective: Objective, solved: Solved, pivot: Pivot, root: Array) -> Array:
+    """The p-value of r. With J from G clusters, r·√((G − 1)/G) is taken as Student's t."""
     if not objective.has_empirical_variability:
         return jax.lax.erfc(jnp.abs(root) / 2**0.5)
     count = objective.independent_count
-    return betainc((count - 1) / 2, 0.5, count / (count + root**2))
+    df = jax.lax.stop_gradient(solved.df(pivot.interest.contrast(solved), count)[0])
+    return betainc(df / 2, 0.5, df / (df + root**2 * (1 - 1 / count)))

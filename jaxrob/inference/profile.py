@@ -1,7 +1,11 @@
-"""The profile of an interest, followed continuously from the estimate, and its adjusted root."""
+"""The profile of an interest, followed continuously from the estimate, and its adjusted root.
+
+A robust loss can fall again beyond a ridge, towards a rival minimum. The root at ψ is therefore
+the largest on the way there, so that p-values never rise again and agree with the intervals.
+"""
 
 import functools
-from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -13,13 +17,17 @@ from jaxrob.inference.information import information
 from jaxrob.inference.interest import Interest, differentiable, hold, stretch
 from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
+from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.compiling import compiled
-from jaxrob.numerics.matrices import inverse
+from jaxrob.numerics.matrices import inverse, scaled_inverse
 from jaxrob.numerics.select import choose, first_that_holds
 
 _FARTHEST = 1e9  # in standard errors
-_MAX_STEPS = 300
+_MAX_STEPS = 500
+_FIRST_STRIDE = 0.5  # in standard errors, which is well short of any ridge
+_PEAK_ERROR = 1e-6  # by how much a walk may miss the top of a ridge, in the root
 CERTAIN = 39.0  # a root from which the normal tail rounds to zero
+_MEASURES = ("root", "score", "ratio")
 
 
 class Ending(IntEnum):
@@ -32,26 +40,46 @@ class Ending(IntEnum):
     LOST = 4  # there is no minimum to follow
 
 
-class Walk(NamedTuple):
-    """The last point reached."""
+class Point(NamedTuple):
+    """A minimum with ψ held fixed."""
 
     distance: Array  # from the estimate, in standard errors
     eta: Array
     value: Array
     root: Array  # |q|
+
+
+class Walk(NamedTuple):
+    """How far a walk has come."""
+
+    last: Point
+    peak: Point  # where the root was largest
+    slope: Array  # of the root, over the last step
     ending: Array
-    monotone: Array
+    monotone: Array  # whether the loss has only risen
+
+    @property
+    def is_past_peak(self) -> Array:
+        """Whether the root has fallen from an earlier height."""
+        return self.peak.root > self.last.root + _PEAK_ERROR
 
 
-class Along(NamedTuple):
-    """What is measured along the profile."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Along:
+    """What is measured along the profile. All the measures share one compiled program."""
 
-    kind: str  # "root" or "score"
-    at_estimate: bool  # whether K and J stay at the estimate
+    measure: AnyArray
+    at_estimate: bool = field(metadata={"static": True})  # whether K and J stay there
+
+    @classmethod
+    def of(cls, measure: str, at_estimate: bool) -> "Along":
+        """The adjusted "root", the "score" pivot, or the root of the plain "ratio"."""
+        return cls(_MEASURES.index(measure), at_estimate)
 
 
 class _State(NamedTuple):
-    near: Walk
+    walk: Walk
     shortfall: Array  # of the near end from the level, as false position weighs it
     far: Array  # a distance that is known to be past the level
     excess: Array  # over the level there
@@ -63,72 +91,107 @@ class _State(NamedTuple):
 def size_of(
     objective: Objective, solved: Solved, interest: Interest, along: Along, eta: Array, value: Array
 ) -> Array:
-    """|q| at the minimum ``eta`` for a scalar interest, where the loss is ``value``."""
+    """|q| at the minimum ``eta``, whose loss is ``value``; for several ψ, a statistic's root."""
     space = objective.space
     if along.at_estimate:
         where, matrices = solved.eta, solved.information
     else:
         where, matrices = eta, information(objective, space.constrain(eta), solved.shares)
-    naive, sandwich = (spread[0, 0] for spread in interest.spreads(space, where, matrices))
-    if along.kind == "score":
-        slope = objective.gradient(eta) / stretch(space, eta)
-        return jnp.abs(interest.slopes(space, where)[0] @ matrices.naive @ slope) / jnp.sqrt(
-            sandwich
-        )
-    return jnp.sqrt(2 * jnp.maximum(value - solved.value, 1e-300) * naive / sandwich)
+    naive, sandwich = interest.spreads(space, where, matrices)
+    if objective.has_empirical_variability and not along.at_estimate:
+        # An observed Hessian turns indefinite further out, and then measures nothing.
+        sandwich += 0 * jnp.linalg.cholesky(matrices.sensitivity)[-1, -1]
+    ratio = 2 * jnp.maximum(value - solved.value, 1e-300)
+
+    def squared_step(spread: Array) -> Array:
+        """The length of Newton's step back to the estimate."""
+        gradient = objective.gradient(eta) / stretch(space, eta)
+        step = interest.slopes(space, where) @ matrices.naive @ gradient
+        return step @ scaled_inverse(spread) @ step + 1e-300
+
+    def adjusted() -> Array:
+        if len(naive) == 1:
+            return ratio * naive[0, 0] / sandwich[0, 0]
+        return ratio * (squared_step(sandwich) / squared_step(naive))
+
+    measures = [adjusted, lambda: squared_step(sandwich), lambda: ratio]
+    return jnp.sqrt(jax.lax.switch(along.measure, measures))
 
 
 def _setting_out(solved: Solved) -> Walk:
     ending = first_that_holds({Ending.ARRIVED: solved.converged}, Ending.LOST)
-    return Walk(jnp.zeros(()), solved.eta, solved.value, jnp.zeros(()), ending, jnp.array(True))
+    estimate = Point(jnp.zeros(()), solved.eta, solved.value, jnp.zeros(()))
+    return Walk(estimate, estimate, jnp.ones(()), ending, jnp.array(True))
+
+
+def _stride(near: Point, rise: Array, bend: Array, level: Array | float) -> Array:
+    """Where the profile has been as good as a parabola, take long strides."""
+    is_regular = jnp.abs(2 * rise / (bend * near.distance**2) - 1) < 0.05
+    aimed = (level / near.root - 1) * near.distance * 1.001
+    stride = jnp.where(is_regular, jnp.minimum(4 * near.distance, aimed), 0.25 * near.distance)
+    return jnp.where(is_regular & (stride == aimed), stride, jnp.maximum(stride, _FIRST_STRIDE))
+
+
+def _may_hide_peak(walk: Walk, here: Point) -> Array:
+    """Whether a step is to be tried again shorter. Over a parabola's top, half the rise is lost."""
+    foreseen = walk.slope * (here.distance - walk.last.distance)
+    could_matter = (foreseen > _PEAK_ERROR) & (walk.last.root + foreseen > walk.peak.root)
+    could_matter &= here.distance > _FIRST_STRIDE  # the slope at the estimate is only a guess
+    return could_matter & (here.root - walk.last.root < foreseen / 2)
+
+
+def _moved(walk: Walk, here: Point, solved: Solved) -> Walk:
+    near, step = walk.last, here.distance - walk.last.distance
+    slope = jnp.where(step > 0, (here.root - near.root) / step, walk.slope)
+    slack = 1e-6 * jnp.abs(near.value - solved.value) + 1e-12 * jnp.abs(here.value)
+    monotone = walk.monotone & (here.value >= near.value - slack)
+    peak = choose(here.root >= walk.peak.root, here, walk.peak)
+    return Walk(here, peak, slope, walk.ending, monotone)
 
 
 def _walk(
     objective: Objective,
     solved: Solved,
     interest: Interest,
+    along: Along,
     start: Walk,
     direction: Array,
     goal: Array,
     level: Array | float,
-    root: Callable[[Array, Array], Array] | None,
 ) -> Walk:
-    """Move ψ along ``direction`` as far as ``goal``, or until ``root`` first reaches ``level``."""
+    """Move ψ along ``direction`` as far as ``goal``, or until the root first reaches ``level``."""
     origin = interest(objective.space, solved.eta)
+    naive = interest.spreads(objective.space, solved.eta, solved.information)[0]
+    bend = direction @ scaled_inverse(naive) @ direction
 
     def advance(state: _State) -> _State:
-        near, bracketed = state.near, jnp.isfinite(state.far)
+        walk, near, bracketed = state.walk, state.walk.last, jnp.isfinite(state.far)
         gap = state.far - near.distance
+        stride = _stride(near, near.value - solved.value, bend, level)
+        if interest.fixes_all(objective.space):  # so that there is no minimum to lose on the way
+            stride = jnp.where(jnp.isinf(level), goal - near.distance, stride)
         inside = gap * state.shortfall / (state.shortfall + state.excess)
-        # Where the profile has been as good as a parabola, take long strides.
-        regular = jnp.abs(2 * (near.value - solved.value) / (bend * near.distance**2) - 1) < 0.05
-        aimed = (level / near.root - 1) * near.distance * 1.001
-        stride = jnp.where(regular, jnp.minimum(4 * near.distance, aimed), 0.25 * near.distance)
-        stride = jnp.where(regular & (stride == aimed), stride, jnp.maximum(stride, 0.5))
-        distance = jnp.minimum(
-            near.distance + state.caution * jnp.where(bracketed, inside, stride), goal
-        )
+        stride = jnp.where(bracketed, inside, stride)
+        distance = jnp.minimum(near.distance + state.caution * stride, goal)
         target = origin + distance * direction
         eta, value, reached, converged = hold(objective, solved, interest, near.eta, target)
-        size = root(eta, value) if root else jnp.ones(())
-        excess = size - level
+        here = Point(distance, eta, value, size_of(objective, solved, interest, along, eta, value))
+        excess = here.root - level
 
-        good = reached & converged & jnp.isfinite(size)
+        found = reached & converged & jnp.isfinite(here.root)
+        too_long = found & (excess < 0) & _may_hide_peak(walk, here)
+        good = found & ~too_long
         on_level = (jnp.abs(excess) < 1e-9) | (gap < 1e-9 * (1 + near.distance))
         on_level |= (level == CERTAIN) & (excess > 0)
         crossed = good & (excess > 0) & ~on_level
-        moved, stalled = good & ~crossed, ~good & (state.caution < 1e-7)
+        moved, stalled = good & ~crossed, ~found & (state.caution < 1e-7)
         endings = {
-            Ending.ARRIVED: good & ~crossed & (on_level | (distance >= goal)),
+            Ending.ARRIVED: moved & (on_level | (distance >= goal * (1 - 1e-15))),
             Ending.LEVELS_OFF: moved & (distance >= _FARTHEST) & jnp.isinf(goal),
             Ending.AT_EDGE: stalled & ~reached,
             Ending.LOST: stalled | (state.steps >= _MAX_STEPS),
         }
         ending = first_that_holds(endings, Ending.WALKING)
-        slack = 1e-6 * jnp.abs(near.value - solved.value) + 1e-12 * jnp.abs(value)
-        here = Walk(
-            distance, eta, value, size, ending, near.monotone & (value >= near.value - slack)
-        )
         # Anderson and Björck's rule: take weight off an end that has stayed twice.
         progress = 1 - excess / jnp.where(crossed, state.excess, -state.shortfall)
         stayed = jnp.where(
@@ -136,27 +199,33 @@ def _walk(
             jnp.where(progress > 0, progress, 0.5),
             1.0,
         )
+        shorter = (distance - near.distance) / stride / 4
         return _State(
-            choose(moved, here, near)._replace(ending=ending),
+            choose(moved, _moved(walk, here, solved), walk)._replace(ending=ending),
             jnp.where(moved, -excess, state.shortfall * stayed),
             jnp.where(crossed, distance, state.far),
             jnp.where(crossed, excess, state.excess * stayed),
             crossed,
-            jnp.where(good, jnp.minimum(1.0, 2 * state.caution), state.caution / 4),
+            jnp.where(good, jnp.minimum(1.0, 2 * state.caution), shorter),
             state.steps + 1,
         )
 
-    naive = interest.spreads(objective.space, solved.eta, solved.information)[0]
-    bend, one = direction @ inverse(naive) @ direction, jnp.ones(())
-    goes_on = (start.ending == int(Ending.ARRIVED)) & (start.distance < goal) & (start.root < level)
-    start = start._replace(ending=jnp.where(goes_on, int(Ending.WALKING), start.ending))
-    first = _State(
-        start, level - start.root, one * jnp.inf, one, jnp.array(False), one, jnp.array(0)
+    is_short = (start.last.distance < goal) & (start.peak.root < level)
+    goes_on = (start.ending == int(Ending.ARRIVED)) & is_short
+    # In standard errors the root sets out with about slope 1, and the plain ratio's with √bend.
+    is_plain = (along.measure == _MEASURES.index("ratio")) & (start.last.distance == 0)
+    start = start._replace(
+        slope=jnp.where(is_plain, jnp.sqrt(bend), start.slope),
+        ending=jnp.where(goes_on, int(Ending.WALKING), start.ending),
     )
-    return jax.lax.while_loop(lambda s: s.near.ending == int(Ending.WALKING), advance, first).near
+    one = jnp.ones(())
+    first = _State(
+        start, level - start.last.root, one * jnp.inf, one, jnp.array(False), one, jnp.array(0)
+    )
+    return jax.lax.while_loop(lambda s: s.walk.ending == int(Ending.WALKING), advance, first).walk
 
 
-@compiled("along")
+@compiled()
 def follow(
     objective: Objective,
     solved: Solved,
@@ -174,62 +243,70 @@ def follow(
     space, first = objective.space, _setting_out(solved)
     estimate = interest(space, solved.eta)[0]
     error = jnp.sqrt(interest.spreads(space, solved.eta, solved.information)[1][0])
-    root = functools.partial(size_of, objective, solved, interest, along)
+    walk_on = functools.partial(_walk, objective, solved, interest, along)
 
     def visit(i: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        last_side, last, results = carry
+        last_side, before, results = carry
         target = interest.target(space, values[i])
         side, goal = jnp.sign(target - estimate), jnp.abs(target - estimate) / error[0]
         outside = jnp.isinf(target) & ((level == CERTAIN) | jnp.isinf(level))
-        start = choose((side == last_side) & (last.distance <= goal) & ~outside, last, first)
-        goal = jnp.where(outside, 0.0, goal)
-        walk = _walk(objective, solved, interest, start, side * error, goal, level, root)
-        here = estimate + side * error[0] * walk.distance, -side * _beyond(outside, walk, walk.root)
-        return (
-            side,
-            walk,
-            jax.tree.map(lambda all_, new: all_.at[i].set(new), results, (*here, walk)),
+        resumes = (side == last_side) & (before.last.distance <= goal) & ~outside
+        walk = walk_on(
+            choose(resumes, before, first), side * error, jnp.where(outside, 0.0, goal), level
         )
+        reached = estimate + side * error[0] * walk.last.distance
+        new = reached, -side * _beyond(outside, walk, walk.peak.root), walk
+        return side, walk, jax.tree.map(lambda all_, one: all_.at[i].set(one), results, new)
 
     zero = jnp.zeros(())
     empty = jax.tree.map(lambda a: jnp.zeros((len(values), *a.shape), a.dtype), (zero, zero, first))
     return jax.lax.fori_loop(0, count, visit, (zero, first, empty))[2]
 
 
-def minimum_at(objective: Objective, solved: Solved, interest: Interest, target: Array) -> Walk:
-    """The minimum at ψ = ``target``, with its derivatives."""
+def strongest_minimum(
+    objective: Objective, solved: Solved, interest: Interest, target: Array, along: Along
+) -> tuple[Array, Array, Walk]:
+    """On the straight way to ψ = ``target``, the minimum whose root is largest; and its loss.
 
-    def travel(objective: Objective, solved: Solved, interest: Interest, target: Array) -> Walk:
-        gap = target - interest(objective.space, solved.eta)
-        sandwich = interest.spreads(objective.space, solved.eta, solved.information)[1]
-        goal = jnp.maximum(jnp.sqrt(gap @ inverse(sandwich) @ gap), 1e-100)
-        return _walk(
-            objective, solved, interest, _setting_out(solved), gap / goal, goal, jnp.inf, None
-        )
+    Both have their derivatives. That of a peak's place does not count, as the root is level there.
+    """
+    space = objective.space
+    fit, fixed_interest, fixed_target = jax.lax.stop_gradient(
+        ((objective, solved), interest, target)
+    )
+    origin = fixed_interest(fit[0].space, fit[1].eta)
+    sandwich = fixed_interest.spreads(fit[0].space, fit[1].eta, fit[1].information)[1]
+    gap = fixed_target - origin
+    goal = jnp.maximum(jnp.sqrt(gap @ inverse(sandwich) @ gap), 1e-100)
+    direction = gap / goal
+    if interest.fixes_all(space):  # outside a convex hull the loss is infinite, and needs no walk
+        goal *= jnp.isfinite(jnp.sum(fit[0].terms(fixed_interest.placed(fixed_target))))
+    walk = _walk(*fit, fixed_interest, along, _setting_out(fit[1]), direction, goal, jnp.inf)
 
-    if interest.function is None and len(target) == len(solved.eta):
-        walk, eta = _setting_out(solved), solved.eta.at[interest.positions].set(target)
+    has_peak = walk.is_past_peak & (walk.ending == int(Ending.ARRIVED))
+    target = jnp.where(has_peak, origin + walk.peak.distance * direction, target)
+    if interest.fixes_all(space):
+        eta, walk = interest.placed(target), walk._replace(ending=_setting_out(solved).ending)
     else:
-        walk = travel(*jax.lax.stop_gradient((objective, solved, interest, target)))
-        eta = differentiable(objective, interest, walk.eta, target)
-    return walk._replace(eta=eta, value=jnp.sum(objective.terms(eta)))
+        eta = jnp.where(has_peak, walk.peak.eta, walk.last.eta)
+        eta = differentiable(objective, interest, eta, target)
+    return eta, jnp.sum(objective.terms(eta)), walk
 
 
-@compiled("along")
+@compiled()
 def signed_root(
     objective: Objective, solved: Solved, interest: Interest, value: Array, along: Along
 ) -> Array:
     """q at ψ = ``value``, with its derivatives; NaN if the profile is lost."""
-    estimate, target = (
-        interest(objective.space, solved.eta),
-        interest.target(objective.space, value),
-    )
+    estimate = interest(objective.space, solved.eta)
+    target = interest.target(objective.space, value)
     outside = jnp.isinf(target)
-    walk = minimum_at(objective, solved, interest, jnp.where(outside, estimate, target))
-    size = _beyond(outside, walk, size_of(objective, solved, interest, along, walk.eta, walk.value))
-    return jnp.where(
-        walk.ending == int(Ending.LOST), jnp.nan, jnp.sign(estimate[0] - target) * size
+    eta, loss, walk = strongest_minimum(
+        objective, solved, interest, jnp.where(outside, estimate, target), along
     )
+    size = _beyond(outside, walk, size_of(objective, solved, interest, along, eta, loss))
+    is_lost = walk.ending == int(Ending.LOST)
+    return jnp.where(is_lost, jnp.nan, jnp.sign(estimate[0] - target) * size)
 
 
 def _beyond(outside: Array, walk: Walk, root: Array) -> Array:

@@ -13,6 +13,8 @@ from jaxrob.inference import empirical, kernel
 from jaxrob.inference.checks import require_choice
 from jaxrob.inference.hypotheses import STATISTICS, Null, Value
 from jaxrob.inference.information import held, is_simulated
+from jaxrob.inference.interest import Interest
+from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Objective
 from jaxrob.numerics.chi_square import weighted_chi2_logsf
 from jaxrob.numerics.compiling import compiled
@@ -83,27 +85,40 @@ def test(null: Null, method: Method) -> tuple[TestResult, Any]:
     """The result, and how many draws of its reference failed."""
     value, objective = null.value(method.statistic, method.at), null.objective
     if method.reference in ("chi2", "F"):
-        counted = objective if method.reference == "F" else None
+        counted = (
+            _counts(objective, null.solved, null.interest) if method.reference == "F" else None
+        )
         return TestResult(*value[:2], _tail(value, len(null.positions), counted)), 0
     key, observed = jax.random.key(method.seed), value
     if method.reference == "resampled":
         fit = jax.lax.stop_gradient((objective, null.solved))
-        draws = empirical.resampled_ratios(*fit, null.positions, key, method.draws)
+        draws = empirical.resampled_ratios(*fit, null.interest, key, method.draws)
     else:
         if is_simulated(objective) and objective.can_draw and method.statistic != "empirical":
             # A simulation within each draw would take too long.
-            spread = [null.spread] if method.statistic.startswith("empirical") else []
-            objective = held(objective, *null.matrices, *spread)
-            observed = null.value(method.statistic, "null")
-        start = null.constrained.eta if objective.can_draw else null.solved.eta
+            where = method.statistic, "null"
+            spread = [null.spread(*where)] if method.statistic.startswith("empirical") else []
+            objective = held(objective, *null.matrices(*where), *spread)
+            observed = null.value(*where)
+        start = null.constrained(*method[:2]).eta if objective.can_draw else null.solved.eta
         shared = jax.lax.stop_gradient((objective, start, null.positions, key))
         draws = run_batch(_replicate(*method[:2]), shared, np.arange(method.draws))
     pvalue, failures = _share_beyond(observed.statistic, draws)
     return TestResult(*value[:2], pvalue), failures
 
 
+@compiled()
+def _counts(objective: Objective, solved: Solved, interest: Interest) -> tuple[Array, Array]:
+    """The clusters, and how many of equal leverage would show the same of these parameters."""
+    count, contrasts = objective.independent_count, interest.picked(jnp.eye(len(solved.theta)))
+    # Uncorrelated contrasts, so that the few clusters behind one do not count against them all.
+    root = jnp.linalg.cholesky(contrasts @ solved.information.naive @ contrasts.T)
+    df = 1 / jnp.mean(1 / solved.df(jnp.linalg.solve(root, contrasts), count))
+    return count, jax.lax.stop_gradient(count if solved.leverage is None else df + 1)
+
+
 @compiled("size")
-def _tail(value: Value, size: int, counted: Objective | None) -> Array:
+def _tail(value: Value, size: int, counted: tuple[Array, Array] | None) -> Array:
     """With J from the G clusters that are ``counted``, Hotelling's T² on G − d df replaces χ².
 
     On G − 1 df, which is exact for normal scores, it rejects too often for skewed ones.
@@ -116,9 +131,10 @@ def _tail(value: Value, size: int, counted: Objective | None) -> Array:
         statistic, df = statistic * scale, jnp.sum(weights) * scale
     if counted is None:
         return gammaincc(df / 2, statistic / 2)
-    count = counted.independent_count
-    spare = jnp.maximum(count - 2 * size + 1, 1.0)
-    return betainc(spare / 2, jax.lax.stop_gradient(df) / 2, count / (count + statistic))
+    count, effective = counted
+    spare = jnp.maximum(effective - 2 * size + 1, 1.0)
+    square = statistic * (1 - 1 / count) / (effective - 1)
+    return betainc(spare / 2, jax.lax.stop_gradient(df) / 2, 1 / (1 + square))
 
 
 @compiled()
@@ -141,7 +157,8 @@ def _replicate(statistic: str, at: str) -> Any:
             drawn = objective.with_outcomes(objective.draw(key, theta))
         else:
             drawn = objective.resampled(objective.drawn_counts(key, 1)[0])
-        null = Null(drawn, kernel.fit(drawn, start, thorough=True), positions, theta[positions])
+        values = objective.space.reported(theta)[positions]
+        null = Null(drawn, kernel.fit(drawn, start, thorough=True), positions, values)
         return null.value(statistic, at).statistic
 
     return replicate

@@ -82,7 +82,7 @@ def generator(
         return dict.fromkeys([ROW, *groups], draw(key) - centre())
 
     groups = {"cluster": np.arange(len(units.table)) if units.clusters is None else units.codes}
-    truth = objective.space.named(at)
+    truth = objective.space.for_users(at)
     return Generator(truth, draw, deviations, groups, getattr(dist, "is_discrete", False))
 
 
@@ -134,7 +134,7 @@ def _draw(shared: tuple[Objective, Array, Array], index: Array) -> Any:
 def _refit(shared: tuple[Objective, Array], outcomes: Any, thorough: bool) -> tuple[Array, ...]:
     objective, start = shared
     solved = kernel.fit(objective.with_outcomes(outcomes), start, thorough=thorough)
-    return *estimates_and_errors(solved), solved.converged
+    return *estimates_and_errors(objective, solved), solved.converged
 
 
 _refit_with_search, _refit_nearby = (functools.partial(_refit, thorough=t) for t in (True, False))
@@ -144,4 +144,4 @@ def _refit_resample(shared: tuple[Objective, Array, Array], index: Array) -> tup
     objective, start, key = shared
     counts = objective.drawn_counts(jax.random.fold_in(key, index), 1)[0]
     solved = kernel.fit(objective.resampled(counts), start, thorough=True)
-    return *estimates_and_errors(solved), solved.converged
+    return *estimates_and_errors(objective, solved), solved.converged

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from jaxrob import scores
 from jaxrob.inference import empirical, kernel, resampling
 from jaxrob.inference.batch import Batch, Bootstrap
-from jaxrob.inference.checks import fitted_rows
+from jaxrob.inference.checks import FitError, fitted_rows
 from jaxrob.inference.efficiency import efficiencies, slopes_of
 from jaxrob.inference.estimate import Estimate
 from jaxrob.inference.generation import Generator
@@ -63,7 +63,9 @@ class Fit(Tested):
             rows = self._labels if len(slopes) == len(theta) else None
             return pd.DataFrame(slopes, rows, self._labels), pd.DataFrame(products, rows, rows)
         matrices = information_at(objective, theta, solved.shares) if params else solved.information
-        return self._matrix(matrices.sensitivity), self._matrix(matrices.variability)
+        inverse = objective.space.from_reported(np.eye(len(theta)))
+        sensitivity, variability = (inverse.T @ np.asarray(m) @ inverse for m in matrices)
+        return self._matrix(sensitivity), self._matrix(variability)
 
     @property
     def effective_params(self) -> float:
@@ -90,12 +92,14 @@ class Fit(Tested):
         ``kind`` is "vertical"; "cholesky" or "spectral", which are horizontal; or "none".
         """
         title = f"Adjusted log-likelihood ({kind})"
+        self._require_every_error()
         objective, solved = adjusted(self._objective, self._minimum(), kind)
         return LogLikelihood(objective, solved, Source(title, self._units), self._facts())
 
     def empirical_loglik(self) -> LogLikelihood:
         """The empirical log-likelihood ratio of the clusters' scores or estimating functions."""
         Method.read(self._objective, "empirical")
+        self._require_every_error()
         objective, solved = empirical.surface(self._objective, self._estimate().solved, False)
         source = Source("Empirical likelihood", self._units)
         return LogLikelihood(objective, jax.device_get(solved), source, self._facts())
@@ -107,14 +111,14 @@ class Fit(Tested):
 
     def influence(self, data: Any = None) -> pd.DataFrame:
         """The influence function −(K/n)⁻¹s at each row of ``data``, by default the fitted rows."""
-        return self._robustness.influence(data)
+        return self._shown(self._robustness.influence(data).T).T
 
     def efficiency(self, target: Target | None = None) -> Any:
         """The likelihood's variance over the rule's, for one target or for each parameter."""
         modelled, theta = self._source.require_model("Efficiency"), self._estimate().solved.theta
         slopes = slopes_of(self._objective.space, target, np.asarray(theta))
         values = efficiencies(self._objective, modelled, np.asarray(theta), slopes)
-        return pd.Series(values, self._labels) if target is None else values.squeeze()[()]
+        return self._shown(values) if target is None else values.squeeze()[()]
 
     def gamma_path(
         self, target: Target, gammas: ArrayLike | None = None, *, level: float = 0.95
@@ -161,6 +165,8 @@ class Fit(Tested):
         if score is not None:
             functions = self._source.require_model("score=").functions(score)
             objective = replace(objective, functions=functions)
+        if y is not None or weights is not None:
+            self._require_every_estimate()
         if weights is not None:
             shape = self._units.weights.shape
             weights = fitted_rows(weights, self._units.table.kept, shape, "weights", batched=False)
@@ -179,12 +185,12 @@ class Fit(Tested):
 
         ``params`` replaces some of the estimates. A fit with no way to sample resamples its units.
         """
-        theta = np.asarray(self._estimate().solved.theta)
+        theta = np.asarray(self._require_every_estimate().theta)
         return resampling.simulate(self._objective, theta, self._units, count, seed, params)
 
     def generator(self, params: Mapping[str, Any] | None = None) -> Generator:
         """The model as a pure function: ``generator().draw(key)`` is one row of `simulate`."""
-        theta = np.asarray(self._estimate().solved.theta)
+        theta = np.asarray(self._require_every_estimate().theta)
         return resampling.generator(self._objective, theta, self._source, params)
 
     def refit(self, y: Any, *, search: bool = True) -> Batch:
@@ -192,15 +198,27 @@ class Fit(Tested):
         require_float64()
         outcomes = resampling.read_outcomes(y, self._units, self._objective.response, batched=True)
         return resampling.refit(
-            self._objective, np.asarray(self._estimate().solved.eta), outcomes, search
+            self._objective, np.asarray(self._require_every_estimate().eta), outcomes, search
         )
 
     def bootstrap(self, count: int, *, seed: int = 0) -> Bootstrap:
         """Refit to ``count`` data sets from the model, or else to resamples of the clusters."""
         if self._objective.can_draw:
             return Bootstrap(**vars(self.refit(self.simulate(count, seed=seed))))
-        start = np.asarray(self._estimate().solved.eta)
+        start = np.asarray(self._require_every_estimate().eta)
         return Bootstrap(**vars(resampling.refit_resampled(self._objective, start, count, seed)))
+
+    def _require_every_estimate(self) -> kernel.Solved:
+        if self._objective.space.undetermined:
+            raise FitError(
+                "The data are separated, so this fit is no model to draw from or to refit. Drop "
+                "the term that separates them."
+            )
+        return self._estimate().solved
+
+    def _require_every_error(self) -> None:
+        if self.converged and self.bse.isna().any():
+            raise FitError("That needs a standard error for each parameter, and some have none.")
 
     def _minimum(self) -> kernel.Solved:
         if self._objective.functions.equations is not None:

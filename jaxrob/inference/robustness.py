@@ -49,7 +49,8 @@ class Robustness:
         """IF = −(K/n)⁻¹s."""
         rows, index = self._rows(data)
         changes = np.array(_influence(self.objective, self.solved, rows))[: len(index)]
-        return pd.DataFrame(changes, index, self.objective.space.labels)
+        space = self.objective.space
+        return pd.DataFrame(space.reported(changes), index, space.labels)
 
     def root_influence(self, pivot: Pivot, value: float, data: Any) -> pd.Series:
         """The influence function of the pivot at ψ = ``value``."""

@@ -120,14 +120,7 @@ def _judged(objective: Objective, found: Minimum) -> Minimum:
 def _from_many_starts(objective: Objective, start: Array, partial: bool = False) -> Minimum:
     space, samples = objective.space, _samples(objective)
     distance = distance_from_centre(objective.data, samples)
-    # A subsample may say nothing of some parameters.
-    free = (
-        jnp.any(
-            objective.scores(objective.functions.log_density, space.constrain(start)) != 0, axis=0
-        )
-        if partial
-        else None
-    )
+    free = _informed(objective, start) if partial else None
 
     def chosen_rows(stage: Array, rows: Array, point: Array) -> Array:
         lack = -objective.each(objective.functions.log_density, space.constrain(point))
@@ -139,7 +132,9 @@ def _from_many_starts(objective: Objective, start: Array, partial: bool = False)
 
     def fit_stage(state: _State) -> _State:
         origin, rows, max_steps = jnp.asarray(_STAGES)[state.stage]
-        point = jnp.stack([state.point, start, state.likelihood])[origin]
+        # A ready-made model's start is only a guess at the likelihood's minimum.
+        init = start if objective.has_init else state.likelihood
+        point = jnp.stack([state.point, init, state.likelihood])[origin]
         by_rule, had_one = rows == _RULE, state.best.outcome == int(Outcome.CONVERGED)
         weights = jax.lax.cond(
             by_rule, lambda: objective.weights, lambda: chosen_rows(state.stage, rows, point)
@@ -185,6 +180,15 @@ def _from_many_starts(objective: Objective, start: Array, partial: bool = False)
         fit_stage,
         _State(jnp.array(0), start, start, nothing, jnp.array(True)),
     ).best
+
+
+def _informed(objective: Objective, start: Array) -> Array:
+    """The parameters that a subsample can tell from the earlier ones. It may lack a rare level."""
+    scores = objective.scores(objective.functions.log_density, objective.space.constrain(start))
+    if objective.space.basis is None:
+        return jnp.any(scores != 0, axis=0)
+    left = jnp.abs(jnp.diag(jnp.linalg.qr(scores, mode="r")))
+    return left > 1e-6 * jnp.linalg.norm(scores, axis=0)
 
 
 def _by_unit(values: Array, samples: Array) -> Array:

@@ -23,6 +23,9 @@ class Source:
     modelled: Modelled | None = None
     rule: Rule = scores.log
     reader: Callable[[Any], Units] | None = None  # of new data, where they need a formula
+    notes: tuple[str, ...] = ()  # for the summary
+    # Where the data are separated: every parameter in order, with 0 or else its limit.
+    limits: pd.Series | None = None
 
     @property
     def index(self) -> pd.Index:

@@ -13,7 +13,7 @@ from jaxrob.inference import references
 from jaxrob.inference.checks import ConvergenceWarning, FitError, require_probability
 from jaxrob.inference.confidence import ProfileWarning
 from jaxrob.inference.fitted import Fitted
-from jaxrob.inference.hypotheses import Null
+from jaxrob.inference.hypotheses import Null, is_testable
 from jaxrob.inference.references import Method, TestResult
 from jaxrob.report import plots
 
@@ -55,7 +55,13 @@ class Tested(Fitted):
         """
         estimate = self._estimate().with_information(information)
         method = Method.read(estimate.objective, statistic, at, reference, count, seed)
-        result = _run(estimate.null(null), method)
+        hypothesis = estimate.null(null)
+        result = _run(hypothesis, method)
+        if np.isnan(result.pvalue) and not is_testable(estimate.solved, hypothesis.interest):
+            raise FitError(
+                "The clusters are too few to test that null: they must outnumber its parameters, "
+                "and none may decide one of those alone. Test fewer."
+            )
         if np.isnan(result.pvalue):
             raise FitError(
                 "The loss has no minimum under that null, or K is not positive there. Try "
@@ -95,7 +101,8 @@ class Tested(Fitted):
         values = dict.fromkeys(lacking.difference(self._labels[list(named)]), 0.0) | {
             **(null or {})
         }
-        ratio = float(self._estimate().null(values).constrained.ratio)
+        lowest = self._estimate().null(values).constrained("ratio", "estimate").last_value
+        ratio = 2 * float(lowest - self._solved.value)
         rise = float(restricted._estimate().solved.value - self._solved.value)
         if not abs(ratio / 2 - rise) <= 1e-6 * abs(rise) + 1e-9 * abs(self._solved.value):
             raise ValueError(
@@ -156,11 +163,12 @@ class Tested(Fitted):
 
         estimate = self._estimate().with_information(options.pop("information", None))
         method, space = Method.read(estimate.objective, statistic, **options), self._objective.space
-        tail, eta = 1 - require_probability("level", level), self._solved.eta
+        tail, eta = 1 - require_probability("level", level), space.reported(self._solved.eta)
         positions = np.array([space.position(name) for name in names])
         slopes = (space.constrain(eta + 1e-6 * space.bounded) - space.constrain(eta)) / 1e-6
         slopes = np.where(space.bounded, slopes, 1.0)[positions]
-        spread = self._solved.covariance[np.ix_(positions, positions)] / np.outer(slopes, slopes)
+        contrasts = np.asarray(space.contrasts)[positions] / slopes[:, None]
+        spread = contrasts @ self._solved.covariance @ contrasts.T
         steps = directions @ np.linalg.cholesky(spread).T * np.sqrt(chdtri(len(names), tail))
 
         def point(step: NDArray) -> NDArray:

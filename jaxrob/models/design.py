@@ -1,27 +1,37 @@
 """A formula without random terms, as the rows that a model reads."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from jaxrob.formulas.aliasing import triangle_of
-from jaxrob.formulas.fixed import FixedPart, columns_of, predictors, read_new_rows
+from jaxrob.formulas.fixed import FixedPart, columns_of, listed, predictors, read_new_rows
 from jaxrob.formulas.terms import Formula, parse_formula
+from jaxrob.inference.checks import FitError
+from jaxrob.inference.parameters import Space, read_init
+from jaxrob.models.separation import Separation, separated_rows
+from jaxrob.models.whitening import whitening
 from jaxrob.tables.columns import column_names, require_column
 from jaxrob.tables.units import Units, read_clustered
+
+_CERTAIN = 50.0  # a linear predictor at which a response is as good as certain, on any link
 
 
 @dataclass(frozen=True)
 class Design:
-    """Rows with a vector "x", an "offset" and a response "y"."""
+    """Rows with a vector "x" of whitened columns, an "offset" and a response "y"."""
 
     parts: Formula
     fixed: FixedPart
     units: Units
-    triangle: NDArray  # R, where XᵀX = RᵀR
+    basis: NDArray | None  # the formula's coefficients are this times those of "x"
+    separation: Separation | None = None
 
     @classmethod
     def read(
@@ -45,25 +55,88 @@ class Design:
             require_column(name, available, "The model")
         names = [*columns_of([parts.response], available), *predictors(parts, available), *also]
         table, case_weights, clusters = read_clustered(data, names, weights, cluster)
-        fixed = FixedPart.of(parts, table)
+        fixed = FixedPart.of(parts, table, counted=case_weights > 0)
         for name in set(reserved) & set(fixed.names):
             raise ValueError(f"The covariate {name!r} has the name of a parameter. Rename it.")
-        rows = {"x": fixed.values, "offset": fixed.offset(), "y": fixed.y}
-        return cls(
-            parts, fixed, Units(rows, case_weights, table, clusters), triangle_of(fixed.values)
+        basis = whitening(fixed.values)
+        x = fixed.values if basis is None else fixed.values @ basis
+        rows = {"x": x, "offset": fixed.offset(), "y": fixed.y}
+        return cls(parts, fixed, Units(rows, case_weights, table, clusters), basis)
+
+    @property
+    def names(self) -> list[str]:
+        """The coefficients that are fitted."""
+        if self.separation is None:
+            return self.fixed.names
+        return list(compress(self.fixed.names, self.separation.aliasing.kept))
+
+    @functools.cached_property
+    def limits(self) -> pd.Series:
+        """For each coefficient that separation leaves without an estimate, where it goes."""
+        if self.separation is None:
+            return pd.Series(dtype=float)
+        limits = pd.Series(self.separation.limits(np.eye(len(self.fixed.names))), self.fixed.names)
+        return limits[limits != 0]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a summary says of columns that have no estimate."""
+        if self.separation is None:
+            return self.fixed.notes
+        separated = (
+            f"The data are separated: {self.separation.rows.sum():,} rows can be fitted exactly, "
+            f"so there is no finite estimate of {listed(list(self.limits.index))}. The other "
+            "parameters come from the other rows."
         )
+        return [*self.fixed.notes, separated]
+
+    def parameters(self, beta: NDArray, further: Mapping[str, Any]) -> tuple[Space, NDArray]:
+        """The coefficients of "x", from the start ``beta``, and then the other parameters."""
+        space, start = read_init(dict(zip(self.names, beta, strict=True)) | dict(further))
+        space = replace(space, undetermined=tuple(self.limits.index))
+        if self.basis is not None:
+            basis = np.eye(len(start))
+            basis[: len(beta), : len(beta)] = self.basis
+            space = replace(space, basis=basis)
+        return space, start
 
     def least_squares(self, values: NDArray) -> NDArray:
-        """The coefficients that fit ``values`` less the offset."""
-        right = (values - self.units.data["offset"]) @ self.fixed.values
-        return np.linalg.solve(self.triangle, np.linalg.solve(self.triangle.T, right))
+        """The coefficients of "x" that fit ``values`` less the offset."""
+        x = self.units.data["x"]
+        triangle, right = triangle_of(x), (values - self.units.data["offset"]) @ x
+        return np.linalg.solve(triangle, np.linalg.solve(triangle.T, right))
+
+    def without_separated(self, sides: NDArray) -> "Design | None":
+        """The design in the limit where separated rows are certain, if there are any."""
+        counted = self.units.weights > 0
+        rows = ~counted
+        rows[counted] = separated_rows(self.units.data["x"][counted], sides[counted])
+        if not rows[counted].any():
+            return None
+        if rows.all() or not self.fixed.values[~rows].any():
+            raise FitError(
+                "The data are separated: the covariates predict the response exactly, so no "
+                "coefficient has a finite estimate. Drop a term, or add a penalty with fit_loss."
+            )
+        separation = Separation.of(self.fixed.values, sides * counted, rows, self.fixed.names)
+        x = self.fixed.values[:, separation.aliasing.kept] * ~rows[:, None]
+        basis = whitening(x[~rows])
+        offset = np.where(rows, _CERTAIN * sides, self.units.data["offset"])
+        data = self.units.data | {"x": x if basis is None else x @ basis, "offset": offset}
+        return replace(
+            self, units=replace(self.units, data=data), basis=basis, separation=separation
+        )
 
     def new_rows(self, data: Any, *, response: bool = True) -> Units:
-        """Other rows, with or without their response."""
-        fitted = self.units.table.columns
+        """Other rows, with or without their response. One whose mean has no estimate has NaN."""
         names = self.fixed.response.columns if response else []
-        table = read_new_rows(data, names + predictors(self.parts, fitted))
-        rows = {"x": self.fixed.rebuild(table), "offset": self.fixed.offset(table)}
+        table = read_new_rows(data, names + predictors(self.parts, self.units.table.columns))
+        x, offset = self.fixed.rebuild(table), self.fixed.offset(table)
+        if self.separation is not None:
+            limits = self.separation.limits(np.nan_to_num(x))
+            offset = np.where(limits == 0, offset, _CERTAIN * np.sign(limits))
+            x = x[:, self.separation.aliasing.kept] * (limits == 0)[:, None]
+        rows = {"x": x if self.basis is None else x @ self.basis, "offset": offset}
         if response:
             rows["y"] = self.fixed.response.read(table)[:, 0]
         return Units(rows, np.ones(len(table)), table)

@@ -16,7 +16,7 @@ from jaxrob.inference.objective import Function, Functions
 from jaxrob.inference.parameters import between
 from jaxrob.inference.user_functions import Exact
 from jaxrob.models.design import Design, linear_predictor
-from jaxrob.models.predicting import PredictingFit, fit_pairs
+from jaxrob.models.predicting import PredictingFit, allowing_separation, fit_pairs
 from jaxrob.numerics.bivariate import bivariate_normal_logcdf
 from jaxrob.numerics.precision import require_float64
 from jaxrob.tables.groups import Grouping
@@ -88,10 +88,15 @@ def pairwise_probit(
     # A line through the probit of the mean, with the slope that the probit has there.
     share = y.mean()
     centre = NormalDist().inv_cdf(share)
-    beta = design.least_squares(centre + (y - share) / NormalDist().pdf(centre))
+    linearised = centre + (y - share) / NormalDist().pdf(centre)
     functions = Functions(Partial(_loss, rho_of), Partial(_sample, latent))
     title = f"Pairwise probit of {design.parts.response.label} ({correlation})"
-    return fit_pairs(title, design, columns, beta, init, functions, pairs, information, _cdf)
+
+    def fit(design: Design) -> PredictingFit:
+        beta = design.least_squares(linearised)
+        return fit_pairs(title, design, columns, beta, init, functions, pairs, information, _cdf)
+
+    return allowing_separation(fit, design, 2 * y - 1)
 
 
 def _cdf(linear: NDArray) -> NDArray:

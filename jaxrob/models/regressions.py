@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from jaxrob import families, scores
 from jaxrob.inference.assembly import solve_model
 from jaxrob.inference.checks import require_choice
-from jaxrob.inference.parameters import positive, read_init
+from jaxrob.inference.parameters import positive
 from jaxrob.models.design import Design, linear_predictor
-from jaxrob.models.predicting import PredictingFit
+from jaxrob.models.predicting import PredictingFit, allowing_separation
 from jaxrob.numerics.precision import require_float64
 from jaxrob.scores.rules import Rule
 
@@ -29,24 +29,33 @@ class _Family(NamedTuple):
     mean: Callable[[Any], Any]
     linearised: Callable[[NDArray], NDArray]  # a response on the predictor's scale, for the start
     further: tuple[str, ...] = ()
+    # The way that each response pulls its predictor without end, if any can.
+    sides: Callable[[NDArray], NDArray] | None = None
+
+
+def _bernoulli(linear: Array) -> families.Bernoulli:
+    return families.Bernoulli(logit=linear)
+
+
+def _poisson(linear: Array) -> families.Poisson:
+    return families.Poisson(jnp.exp(linear))
+
+
+def _gamma(linear: Array, shape: Array) -> families.Gamma:
+    return families.Gamma(shape, shape * jnp.exp(-linear))
+
+
+def _expit(linear: NDArray) -> NDArray:
+    return np.exp(-np.logaddexp(0, -linear))
 
 
 _FAMILIES = {
     "normal": _Family(families.Normal, np.positive, np.positive, ("sigma",)),
-    "logistic": _Family(
-        lambda linear: families.Bernoulli(logit=linear),
-        lambda linear: np.exp(-np.logaddexp(0, -linear)),
-        lambda y: 4 * y - 2,
-    ),
+    "logistic": _Family(_bernoulli, _expit, lambda y: 4 * y - 2, sides=lambda y: 2 * y - 1),
     "poisson": _Family(
-        lambda linear: families.Poisson(jnp.exp(linear)), np.exp, lambda y: np.log(np.abs(y) + 0.5)
+        _poisson, np.exp, lambda y: np.log(np.abs(y) + 0.5), sides=lambda y: -1.0 * (y == 0)
     ),
-    "gamma": _Family(
-        lambda linear, shape: families.Gamma(shape, shape * jnp.exp(-linear)),
-        np.exp,
-        lambda y: np.log(np.abs(y) + 1e-300),
-        ("shape",),
-    ),
+    "gamma": _Family(_gamma, np.exp, lambda y: np.log(np.abs(y) + 1e-300), ("shape",)),
 }
 
 
@@ -73,27 +82,30 @@ def regression(
     require_float64()
     chosen = _FAMILIES[require_choice("family", family, _FAMILIES)]
     design = Design.read(formula, data, weights, cluster, chosen.further)
-    names, rows = design.fixed.names, design.units.data
+    rows = design.units.data
     if np.ptp(rows["y"]) == 0 and not rows["offset"].any():
         raise ValueError(
             f"The response {design.parts.response.label!r} is constant, so there is nothing to fit."
         )
+    sides = chosen.sides(rows["y"]) if chosen.sides else None
+    return allowing_separation(lambda at: _fit(at, family, score, information), design, sides)
+
+
+def _fit(design: Design, family: str, score: Rule | None, information: str | None) -> PredictingFit:
+    chosen, rows = _FAMILIES[family], design.units.data
     linearised = chosen.linearised(rows["y"])
     beta = design.least_squares(linearised)
     spread = max(
         np.std(linearised - linear_predictor(beta, rows)), 1e-3 * np.std(linearised), 1e-100
     )
     starts = {"sigma": spread, "shape": 1 + min(spread**-2, 1e6)}
-    space, start = read_init(
-        dict(zip(names, beta, strict=True)) | {n: positive(starts[n]) for n in chosen.further}
-    )
+    space, start = design.parameters(beta, {n: positive(starts[n]) for n in chosen.further})
 
-    if score is None:
-        score = (
-            NORMAL_RULE
-            if family == "normal"
-            else scores.tsallis(efficiency=USUAL_EFFICIENCY, target=names)
-        )
+    if score is None and family == "normal":
+        score = NORMAL_RULE
+    elif score is None:
+        determined = [name for name in design.names if name not in space.undetermined]
+        score = scores.tsallis(efficiency=USUAL_EFFICIENCY, target=determined or None)
     title = f"{family.title()} regression of {design.parts.response.label}"
     objective, solved, source = solve_model(
         title,

@@ -15,6 +15,7 @@ from jaxrob.numerics.matrices import diagonal
 from jaxrob.numerics.select import choose, first_that_holds
 
 _SINGULAR = 1e-13  # the smallest pivot of a Hessian with a unit diagonal that is not rounding
+_SETTLED = 0.2  # the most that the curvature may change over the last step; a runaway's is e − 1
 _LONGEST_BOUNDED_STEP = 2.0
 _MOST_FOR_NEWTON = 200  # parameters; with more, L-BFGS goes most of the way
 
@@ -67,6 +68,7 @@ class _State(NamedTuple):
     found: Minimum
     step: Array
     gain: Array  # twice what the step would gain, were the sum quadratic
+    bends: Array  # the Hessian's diagonal, and its least pivot
     length: Array  # the share of the step to try next
     refusals: Array  # in a row
     quiet_steps: Array  # in a row, whose gain was lost in rounding
@@ -114,11 +116,14 @@ def minimise(
         exact = (gain <= 1e-22 * magnitude + 100 * blur) | (
             closing & ((state.quiet_steps > 0) | (gain**3 <= 1e-20 * magnitude * state.gain**2))
         )
+        # Far out on a slope that only flattens, gains vanish too, but the curvature keeps falling.
+        bends = jnp.append(curvature, least)
+        is_settled = jnp.all(jnp.abs(bends - state.bends) <= _SETTLED * bends)
         quiet_steps = jnp.where(quiet, state.quiet_steps + 1, 0)
         endings = {
             Outcome.NOT_FINITE: ~jnp.isfinite(value + gain),
             Outcome.FLAT: quiet & ~convex,
-            Outcome.CONVERGED: convex & exact,
+            Outcome.CONVERGED: convex & exact & is_settled,
             Outcome.RUNS_AWAY: quiet_steps > 8,
         }
         if enough:
@@ -135,6 +140,7 @@ def minimise(
             Minimum(point, value, outcome),
             step,
             gain,
+            bends,
             length,
             0 * state.refusals,
             quiet_steps,
@@ -158,7 +164,9 @@ def minimise(
             (state.found.outcome == int(Outcome.OUT_OF_STEPS)) & (state.steps < max_steps)
         ),
         advance,
-        _State(first, jnp.zeros_like(start), zero, zero, none, none, none),
+        _State(
+            first, jnp.zeros_like(start), zero, jnp.zeros(len(start) + 1), zero, none, none, none
+        ),
     )
     point, value, outcome = last.found
     finishes = (outcome == int(Outcome.CONVERGED)) | (outcome == int(Outcome.FAR_ENOUGH))

@@ -105,3 +105,26 @@ def test_derivatives_match_finite_differences(fit):
 
     expected = [(results(step) - results(-step)) / 2e-5 for step in 1e-5 * np.eye(3)]
     assert_allclose(jax.grad(results)(np.zeros(3)), expected, rtol=1e-5)
+
+
+def test_p_values_agree_with_intervals_beyond_a_ridge():
+    fit = jaxrob.models.regression("log.light ~ log.Te", jaxrob.datasets.stars_cyg())
+    cd, values = fit.confidence("log.Te"), np.linspace(-2, 2.5, 46)
+    one_by_one = np.array([cd.cdf(value) for value in values])
+    assert (np.diff(one_by_one) > -1e-7).all() and (np.diff(cd.cdf(values)) >= 0).all()
+    assert_allclose(cd.cdf(values), one_by_one, rtol=1e-4)
+    pvalue = fit.pvalues["log.Te"]
+    assert "rival minimum" in str(fit)
+    with pytest.warns(ProfileWarning, match="not monotone"):
+        assert cd.interval(1 - 0.999 * pvalue)[0] < 0 < cd.interval(1 - 1.001 * pvalue)[0]
+    others = [fit.test({"log.Te": 0.0}).pvalue, fit.estimator().pvalue("log.Te")]
+    assert_allclose(others, pvalue, rtol=1e-4)
+
+
+def test_a_score_test_does_not_forgive_a_far_null(fit):
+    far = {"a": 50.0, "b": 2.0, "sigma": 0.5}
+    assert fit.test(far, "score").pvalue < 1e-4
+    for value in (-5.0, -500.0):
+        pvalue = fit.confidence("b", pivot="score").pvalue(value)
+        assert fit.test({"b": value}, "score").pvalue == pytest.approx(pvalue, rel=1e-3)
+        assert pvalue < 1e-3

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 from scipy.linalg import block_diag
 
 import jaxrob
@@ -45,6 +45,30 @@ def setting(name, names):
     return two_samples if name.startswith("ozone") else regression, data, init
 
 
+def highest_root(case, data, at_estimate):
+    """The stored p-values are from the root at a slope of 0, which lies beyond the root's peak."""
+    (x, y), gamma = data.to_numpy().T, case["gamma"]
+    intercept, slope, sigma = case["estimate"]
+    alpha, held = gamma - 1, [intercept + slope * x.mean(), np.log(sigma)]
+
+    def loss(free, slope):
+        densities = stats.norm.pdf(y, free[0] + slope * (x - x.mean()), np.exp(free[1]))
+        integral = (2 * np.pi * np.exp(2 * free[1])) ** (-alpha / 2) / gamma**0.5
+        return np.sum(alpha * integral - gamma * densities**alpha)
+
+    def root(slope):
+        found = optimize.minimize(loss, held, slope, jac="3-point", tol=1e-9)
+        held[:] = found.x
+        nu = case["inference"]["logTe"]["nu_hat"]
+        nu *= 1 if at_estimate else (sigma / np.exp(found.x[1])) ** alpha
+        return np.sqrt(2 * (found.fun - case["S"]) / nu)
+
+    slopes = np.linspace(slope, 0, 21)[1:]
+    roots = list(map(root, slopes))
+    near = np.clip(slopes[np.argmax(roots)] + np.array([-0.2, 0.2]), 0, None)
+    return max(*roots, -optimize.minimize_scalar(lambda at: -root(at), bounds=near).fun)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_hand_derived_values(name):
     case = CASES[name]
@@ -66,6 +90,10 @@ def test_agrees_with_hand_derived_values(name):
             assert_allclose(found, [*expected[f"{key}_ci"], expected[f"{key}_p"]], rtol=1e-5)
         for nu, key in ((None, "nu_constrained"), ("estimate", "nu_at_estimate")):
             cd, null, want = fit.confidence(parameter, nu=nu), expected["null"], expected[key]
+            if name in ("starsCYG_1.5", "starsCYG_2.0"):
+                root = highest_root(case, data, at_estimate=nu == "estimate")
+                assert root >= want["r_null"] - 1e-7
+                want = want | {"p": 2 * stats.norm.sf(root), "cd_null": stats.norm.sf(root)}
             found = [*cd.interval(0.95), cd.median, cd.pvalue(null), cd.cdf(null)]
             assert_allclose(
                 found, [*want["ci"], expected["cd_median"], want["p"], want["cd_null"]], rtol=1e-5

@@ -7,8 +7,8 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
-from jaxrob import FitError, models, monte_carlo, scores
-from tests.helpers import line_data, table
+from jaxrob import ConvergenceWarning, FitError, models, monte_carlo, scores
+from tests.helpers import fit_line, line_data, table
 
 
 def glm_data(family, rows=400):
@@ -94,12 +94,14 @@ def test_small_clean_samples_do_not_collapse(formula):
     assert batch.converged.all() and near.sum(axis=1).min() >= 5
 
 
-def test_large_data_with_a_rare_level_and_leverage():
+@pytest.mark.parametrize("origin", [0, 1e6])
+def test_large_data_with_a_rare_level_and_leverage(origin):
     data = line_data(rows=30_000).assign(rare=lambda d: d.index % 10_000 == 7001)
     data["y"] += 40 * data.rare
     data.loc[:1999, "x"] += 10
-    fit = models.regression("y ~ x + rare", data)
-    assert_allclose(fit.params, [1, 2, 40, 0.5], rtol=0.04)
+    fit = models.regression("y ~ x + rare", data.assign(x=data.x + origin))
+    assert_allclose(fit.params[1:], [2, 40, 0.5], rtol=0.04)
+    assert fit.predict({"x": [origin], "rare": [False]})[0] == pytest.approx(1, rel=0.04)
 
 
 @pytest.mark.slow
@@ -133,8 +135,85 @@ def test_data_with_no_estimate(y, options, message):
         models.regression("y ~ x", {"x": X, "y": y}, **options)
 
 
-def test_a_level_that_separates():
-    data = glm_data("logistic")
-    data.loc[data.f == "b", "y"] = 0
-    with pytest.raises(FitError, match="separated"):
-        models.regression("y ~ f + x", data, family="logistic")
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+@pytest.mark.parametrize("level", ["a", "b"])
+def test_a_level_that_separates_leaves_the_others_their_intervals(family, level):
+    data = glm_data(family)
+    data.loc[data.f == level, "y"] = 0
+    with pytest.warns(ConvergenceWarning, match="separated"):
+        fit = models.regression("y ~ f + x", data, family=family)
+    rest = models.regression("y ~ x", data[data.f != level], family=family, score=fit.score)
+    assert_allclose(fit.conf_int().loc["x"], rest.conf_int().loc["x"], rtol=1e-6)
+    limits = [-np.inf, np.inf] if level == "a" else [rest.params["Intercept"], -np.inf]
+    assert_allclose(fit.params[:2], limits, rtol=1e-6)
+    assert np.isnan([fit.bse["f[T.b]"], fit.pvalues["f[T.b]"]]).all() and "separated" in str(fit)
+    expected = np.where(data.f == level, 0.0, rest.predict(data))
+    assert_allclose([fit.predict(data), fit.fittedvalues], [expected] * 2, atol=1e-6)
+    for ask in (lambda: fit.confidence("f[T.b]"), lambda: fit.bootstrap(10)):
+        with pytest.raises(FitError, match="separated"):
+            ask()
+
+
+@pytest.mark.parametrize("score", [scores.log, scores.tsallis(1.3)])
+def test_no_separated_refit_converges(score):
+    rng = np.random.default_rng(0)
+    data = glm_data("logistic", rows=40)
+    fit = models.regression("y ~ f + x", data, family="logistic", score=score)
+    x, level = data.x.to_numpy(), (data.f == "b").to_numpy()
+    complete = x > rng.normal(size=(50, 1)) / 2 + rng.normal(size=(50, 1)) * level
+    partial = (rng.random((50, 40)) < 0.5) & (level == (rng.random((50, 1)) < 0.5))
+    assert not fit.refit(np.vstack([complete, partial])).converged.any()
+
+
+@pytest.mark.parametrize(
+    ("terms", "origin"),
+    [("u", 20240101), ("u", 1.7e9), ("u + I(u^2) + I(u^3)", 2000), ("f * u", 2e7)],
+)
+def test_a_far_origin_changes_nothing(terms, origin):
+    data = line_data(rows=60).assign(u=np.arange(60) % 25, f=np.arange(60) % 2 == 0)
+    near, far = (
+        models.regression(f"y ~ x + {terms}", data.assign(u=data.u + o), information="expected")
+        for o in (0, origin)
+    )
+    new = data[:3].assign(u=data.u + origin)
+    assert_allclose(far.predict_interval(new), near.predict_interval(data[:3]), atol=1e-5)
+    same = ["x", near.params.index[-2], "sigma"]
+    for read in (lambda fit: fit.conf_int(), lambda fit: fit.bse, lambda fit: fit.influence().T):
+        assert_allclose(read(far).loc[same], read(near).loc[same], rtol=1e-4)
+    null = {name: 0.0 for name in near.params.index if "u" in name}
+    assert far.test(null).pvalue == pytest.approx(near.test(null).pvalue, rel=1e-4)
+    assert_allclose(far.refit([data.y]).params.iloc[0], far.params, rtol=1e-5)
+
+
+def test_whitening_is_hidden_from_the_user():
+    data = line_data().assign(x=lambda d: d.x + 100)
+    fit = models.regression("y ~ x", data, score=scores.tsallis(1.25))
+    own, names = fit_line(data), {"Intercept": "a", "x": "b", "sigma": "sigma"}
+    assert fit._objective.space.basis is not None
+    for read in ("params", "sensitivity", "variability", "pvalues"):
+        assert_allclose(getattr(fit, read), getattr(own, read), rtol=1e-6, atol=1e-9)
+    assert_allclose(fit.cov_params(), own.cov_params(), rtol=1e-6, atol=1e-12)
+    assert_allclose(fit.efficiency(), own.efficiency(), rtol=1e-6)
+    assert_allclose(fit.simulate(2, params={"x": 1.0}), own.simulate(2, params={"b": 1.0}))
+    root = fit.confidence(lambda p: p["Intercept"] / p["x"]).interval()
+    assert_allclose(root, own.confidence(lambda p: p["a"] / p["b"]).interval(), rtol=1e-6)
+    assert_allclose(fit.test_interval("x"), own.test_interval("b"), rtol=1e-6)
+    at = dict(fit.params * [1.001, 1, 1.1])
+    renamed = {names[name]: value for name, value in at.items()}
+    assert fit.test(at).pvalue == pytest.approx(own.test(renamed).pvalue, rel=1e-5)
+    for kind in ("vertical", "spectral"):
+        assert fit.adjusted_loglik(kind)(at) == pytest.approx(own.adjusted_loglik(kind)(renamed))
+
+
+def test_a_mistyped_date_neither_spoils_the_fit_nor_the_whitening():
+    data = line_data().assign(x=lambda d: d.x + 20240115)
+    data.loc[0, "x"] = 240115
+    assert models.regression("y ~ x", data).params["x"] == pytest.approx(2, abs=0.2)
+
+
+def test_an_aliased_column_is_dropped():
+    data = line_data().assign(z=lambda d: 1 - 2 * d.x)
+    fit = models.regression("y ~ x + z", data)
+    assert fit.aliased == ["z"] and "earlier columns: z" in str(fit)
+    assert_allclose(fit.params, models.regression("y ~ x", data).params)
+    assert fit.predict({"x": [1, 1], "z": [-1, 0]}).isna().tolist() == [False, True]

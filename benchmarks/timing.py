@@ -56,7 +56,7 @@ class InR:
     def seconds(self):
         with tempfile.TemporaryDirectory() as folder:
             script, table = Path(folder, "peer.R"), Path(folder, "data.csv")
-            script.write_text(IN_R)
+            script.write_text(IN_R, "utf-8")
             self.data.to_csv(table, index=False)
             command = ["Rscript", script, self.expression, table, self.package, self.setup]
             return float(

@@ -28,7 +28,7 @@ PUBLISHED_NAMES = {
 
 
 def reference(name):
-    return json.loads((DATA / f"{name}.json").read_text())
+    return json.loads((DATA / f"{name}.json").read_text("utf-8"))
 
 
 def table(name):

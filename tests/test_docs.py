@@ -10,7 +10,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text()
+    if "```python" in page.read_text("utf-8")
 ]
 
 
@@ -18,5 +18,5 @@ PAGES = [
 def test_examples_run_and_converge(page):
     matplotlib.use("agg")
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), names)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), names)
     assert names["fit"].converged

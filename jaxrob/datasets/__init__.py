@@ -8,7 +8,7 @@ __all__ = ["newcomb", "ohio", "ozone", "penicillin", "sleepstudy", "stackloss", 
 
 
 def _read(name: str) -> pd.DataFrame:
-    with (files(__name__) / f"{name}.csv").open() as file:
+    with (files(__name__) / f"{name}.csv").open(encoding="utf-8") as file:
         return pd.read_csv(file)
 
 

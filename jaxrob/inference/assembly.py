@@ -23,7 +23,7 @@ from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Clusters, Function, Functions, Objective
 from jaxrob.inference.parameters import Space
 from jaxrob.inference.robustness import each
-from jaxrob.inference.scored import Modelled, Scored
+from jaxrob.inference.scored import Modelled, Scored, Traits
 from jaxrob.inference.source import Source
 from jaxrob.inference.user_functions import Exact, explained
 from jaxrob.numerics.matrices import congruence
@@ -131,7 +131,7 @@ def solve(objective: Objective, start: NDArray, source: Source, depth: int) -> S
         )
     if not solved.converged:
         message = explain_failure(objective, solved, start, source.index)
-        warnings.warn(message, ConvergenceWarning, stacklevel=depth + 2)
+        warnings.warn(message, ConvergenceWarning, stacklevel=depth + 3)
     return solved
 
 
@@ -149,8 +149,9 @@ def solve_model(
 ) -> tuple[Objective, Solved, Source]:
     """Fit ``model(θ, row)`` by a scoring rule. ``has_init`` says that the start is the user's."""
     modelled = Modelled.of(model, response, examples_of(space, units))
-    _require_support(modelled.prototype, units, response)
-    first = scores.brier if isinstance(rule, TsallisToChoose) else rule
+    _require_support(modelled.traits, units, response)
+    is_chosen = isinstance(rule, TsallisToChoose)
+    first = scores.brier if is_chosen else rule
     objective = build_objective(
         space, units, modelled.functions(first), information, response, samples
     )
@@ -159,20 +160,20 @@ def solve_model(
         rule = choose_gamma(rule, objective, modelled, space.unconstrain(start))
         functions = modelled.functions(rule)._replace(exact=objective.functions.exact)
         objective = replace(objective, functions=functions)
-    source = Source(f"{title}: {getattr(rule, '__name__', repr(rule))}", units, modelled, rule)
+    title = f"{title}: {getattr(rule, '__name__', repr(rule))}"
+    source = Source(
+        title, units, modelled, rule, objective.functions.loss, is_rule_chosen=is_chosen
+    )
+    source = replace(source, init=start if has_init else None)
     return objective, solve(objective, start, source, 2), source
 
 
-def _require_support(distribution: Any, units: Units, response: str) -> None:
+def _require_support(traits: Traits, units: Units, response: str) -> None:
     """A robust rule would take an impossible value for an outlier, and hide the wrong family."""
-    support, y = getattr(distribution, "support", None), units.data[response]
-    if not isinstance(support, tuple):
+    if traits.support is None:
         return
-    low, high = (end if isinstance(end, float | int) else np.nan for end in support)
-    is_closed, is_discrete = (
-        getattr(distribution, "includes_ends", True),
-        getattr(distribution, "is_discrete", False),
-    )
+    y, (low, high) = units.data[response], traits.support
+    is_closed, is_discrete = traits.includes_ends, traits.is_discrete
     outside = (y < low) | (y > high) if is_closed else (y <= low) | (y >= high)
     for where in np.argwhere(outside | (is_discrete and y != np.round(y)))[:1]:
         kind = "whole numbers" if is_discrete else "values" if is_closed else "values strictly"
@@ -186,12 +187,8 @@ def _require_support(distribution: Any, units: Units, response: str) -> None:
 
 def _require_unit_mass(objective: Objective, modelled: Modelled, eta: NDArray) -> None:
     """The package's own families need no check."""
-    is_users = modelled.shapes is None or not type(modelled.prototype).__module__.startswith(
-        "jaxrob."
-    )
-    if not (
-        is_users and isinstance(modelled.prototype, Distribution) and objective.functions.quadrature
-    ):
+    is_users = modelled.shapes is None and issubclass(modelled.traits.kind, Distribution)
+    if not (is_users and objective.functions.quadrature):
         return
     mass = modelled.function(Scored.mass, scores.log)
     masses = np.asarray(each(objective, mass, objective.space.constrain(eta)))

@@ -27,12 +27,14 @@ from jaxrob.inference.user_functions import (
 from jaxrob.numerics.precision import require_float64
 from jaxrob.numerics.tracing import trace
 from jaxrob.scores.rules import Rule
+from jaxrob.tables.sealing import entry_point
 from jaxrob.tables.units import Units, read_units
 
 Loss = Callable[[Parameters, Any], Any]
 Sampler = Callable[[Array, Parameters, Any], Any]
 
 
+@entry_point
 def fit(
     model: Model,
     data: Any,
@@ -87,6 +89,7 @@ def fit(
     )
 
 
+@entry_point
 def fit_loss(
     loss: Loss,
     data: Any,
@@ -113,6 +116,7 @@ def fit_loss(
     return problem.fit("Minimum loss fit", Functions(problem.function), information)
 
 
+@entry_point
 def fit_composite(
     loglik: Loss,
     data: Any,
@@ -138,6 +142,7 @@ def fit_composite(
     return problem.fit("Composite likelihood fit", functions, information)
 
 
+@entry_point
 def fit_equations(
     equations: Loss,
     data: Any,
@@ -208,7 +213,10 @@ class _Problem(NamedTuple):
         return cls(space, start, units, traced, sampler)
 
     def fit(self, title: str, functions: Functions, information: str | Exact | None) -> Fit:
-        functions, source = functions._replace(sampler=self.sampler), Source(title, self.units)
+        functions, source = (
+            functions._replace(sampler=self.sampler),
+            Source(title, self.units, init=self.start),
+        )
         objective = build_objective(self.space, self.units, functions, information)
         return Fit(objective, solve(objective, self.start, source, 2), source)
 

@@ -25,9 +25,11 @@ from jaxrob.numerics.precision import require_float64
 from jaxrob.numerics.tracing import trace
 from jaxrob.tables.columns import column_names, read_table, require_column
 from jaxrob.tables.pairs import choose_pairs
+from jaxrob.tables.sealing import entry_point
 from jaxrob.tables.units import Units, read_units
 
 
+@entry_point
 def fit_pairwise(
     loglik: Callable[[Parameters, Any, Any], Any],
     data: Any,
@@ -86,7 +88,7 @@ def fit_pairwise(
     )
     functions = Functions(loss, sample and _trace_sampler(sample, space, units, label))
     objective = build_objective(space, units, functions, information, pairs=chosen)
-    source = Source("Pairwise likelihood fit", units)
+    source = Source("Pairwise likelihood fit", units, init=start)
     return Fit(objective, solve(objective, start, source, 1), source)
 
 

@@ -61,7 +61,7 @@ def generator(
     if objective.functions.sampler is None:
         raise ValueError("Drawing data needs a model or a sampler. Fit with sample=.")
     at: Any = np.asarray(objective.space.replaced(theta, params))
-    units, dist = source.units, source.modelled and source.modelled.prototype
+    units, traits = source.units, source.modelled and source.modelled.traits
 
     def draw(key: Array) -> Any:
         return jax.tree.map(lambda column: column[: len(units.table)], objective.draw(key, at))
@@ -69,12 +69,13 @@ def generator(
     @functools.cache
     def centre() -> Any:
         """What a change of scale keeps in place: the end of the support, or else the middle."""
-        support = getattr(dist, "support", None)
-        if isinstance(support, tuple) and isinstance(support[0], float | int) and support[0] == 0:
+        if traits and traits.support and traits.support[0] == 0:
             return 0.0
         with jax.ensure_compile_time_eval():
-            if source.modelled is not None and hasattr(dist, "loc"):
-                middle = source.modelled.function(Scored.location, source.rule)
+            if traits and "loc" in traits.offers:
+                middle = source.require_model("Contamination").function(
+                    Scored.location, source.rule
+                )
                 return np.asarray(objective.each(middle, at))[: len(units.table)]
             return jax.vmap(draw)(jax.random.split(jax.random.key(0), 4096)).mean(axis=0)
 
@@ -83,7 +84,7 @@ def generator(
 
     groups = {"cluster": np.arange(len(units.table)) if units.clusters is None else units.codes}
     truth = objective.space.for_users(at)
-    return Generator(truth, draw, deviations, groups, getattr(dist, "is_discrete", False))
+    return Generator(truth, draw, deviations, groups, bool(traits and traits.is_discrete))
 
 
 def read_outcomes(given: Any, units: Units, response: str | None, *, batched: bool) -> Any:

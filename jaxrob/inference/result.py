@@ -10,12 +10,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxrob import scores
+from jaxrob.formulas.inverses import Inverse
 from jaxrob.inference import empirical, kernel, resampling
 from jaxrob.inference.batch import Batch, Bootstrap
 from jaxrob.inference.checks import FitError, fitted_rows
 from jaxrob.inference.efficiency import efficiencies, slopes_of
 from jaxrob.inference.estimate import Estimate
-from jaxrob.inference.generation import Generator
+from jaxrob.inference.generation import Generator, Replication
 from jaxrob.inference.hypotheses import information_at
 from jaxrob.inference.information import of_equations
 from jaxrob.inference.likelihoods import LogLikelihood, adjusted
@@ -38,7 +39,8 @@ class Fit(Tested):
     @property
     def score(self) -> Rule:
         """The rule, with the γ that was chosen if it had none."""
-        self._source.require_model("score")
+        if self._source.modelled is None:
+            raise ValueError("score needs a model, and this fit has a bare loss. Use jaxrob.fit.")
         return self._source.rule
 
     @property
@@ -133,7 +135,7 @@ class Fit(Tested):
             other = Fit(
                 estimate.objective,
                 jax.device_get(estimate.solved),
-                replace(self._source, rule=rule),
+                replace(self._source, rule=rule, loss=estimate.objective.functions.loss),
             )
             cd = other.confidence(target) if other.converged else None
             rows.append((cd.median, *cd.interval(level)) if cd else (np.nan,) * 3)
@@ -207,6 +209,27 @@ class Fit(Tested):
             return Bootstrap(**vars(self.refit(self.simulate(count, seed=seed))))
         start = np.asarray(self._require_every_estimate().eta)
         return Bootstrap(**vars(resampling.refit_resampled(self._objective, start, count, seed)))
+
+    @property
+    def _replication(self) -> Replication:
+        objective, source, data = self._objective, self._source, self._units.data
+
+        def refit(y: Any, search: bool) -> Estimate:
+            """From the user's own start, which decides where a loss with several minima ends."""
+            start = self._require_every_estimate().eta
+            if search and source.init is not None:
+                start = objective.space.unconstrain(source.init)
+            drawn = objective.with_outcomes(y)
+            return Estimate(drawn, kernel.fit(drawn, start, thorough=search))
+
+        name = objective.response
+        return Replication(
+            outcomes=data if name is None else data[name],
+            kept=self._units.table.kept,
+            refit=refit,
+            inverse=None if name is None else Inverse(name),
+            is_repeatable=not (source.is_rule_chosen or objective.space.undetermined),
+        )
 
     def _require_every_estimate(self) -> kernel.Solved:
         if self._objective.space.undetermined:

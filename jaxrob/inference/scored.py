@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
@@ -16,6 +17,7 @@ from jaxrob.families import Distribution, MultivariateNormal
 from jaxrob.families.custom import FromLogDensity, as_distribution
 from jaxrob.inference.objective import Function, Functions
 from jaxrob.inference.user_functions import as_scalar, conformed, explained
+from jaxrob.numerics.compiling import tracing_afresh, tracing_once
 from jaxrob.numerics.matrices import matmul, outer
 from jaxrob.numerics.tracing import trace
 from jaxrob.scores.rules import BuiltIn, PowerRule, Rule
@@ -115,8 +117,42 @@ class Scored:
         return as_scalar("The rule", rule(dist, y))
 
 
+def is_ours(thing: Any) -> bool:
+    """Whether its class is the package's. A user's methods may read outer variables."""
+    return type(thing).__module__.startswith("jaxrob.")
+
+
 def _floats(dist: Distribution) -> Distribution:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), dist)
+
+
+class Traits(NamedTuple):
+    """What a model's distribution is like. The distribution itself lives only within a trace."""
+
+    kind: type
+    offers: frozenset[str]  # which of its optional methods and attributes it has
+    support: tuple[float, ...] | None  # with NaN for an end that depends on θ or the row
+    includes_ends: bool
+    is_discrete: bool
+    normalised: bool
+
+    @classmethod
+    def of(cls, dist: Any) -> "Traits":
+        """Of any object with ``log_prob``."""
+        support = getattr(dist, "support", None)
+        ends = None
+        if isinstance(support, tuple):
+            ends = tuple(end if isinstance(end, float | int) else np.nan for end in support)
+        return cls(
+            type(dist),
+            frozenset(
+                name for name in ("quadrature", "cdf", "sample", "loc") if hasattr(dist, name)
+            ),
+            ends,
+            getattr(dist, "includes_ends", True),
+            getattr(dist, "is_discrete", False),
+            getattr(dist, "normalised", True),
+        )
 
 
 @dataclass(frozen=True)
@@ -130,7 +166,7 @@ class Modelled:
     model: Callable[[Array, Any], Any]
     response: str
     examples: tuple[Any, Any]  # the shapes of θ and a row
-    prototype: Any  # a distribution, for its type and its support
+    traits: Traits
     shapes: Any  # of the distribution, if it is a pytree
 
     @classmethod
@@ -140,17 +176,18 @@ class Modelled:
         """Look at what ``model(θ, row)`` returns. One of the package's own needs no trace."""
         if isinstance(model, Partial):
             shapes = evaluate.eval_shape(model, *examples)
-            return cls(model, response, examples, shapes, shapes)
+            return cls(model, response, examples, Traits.of(shapes), shapes)
         seen = []
 
         def pytree_or_none(theta: Array, row: Any) -> Any:
-            seen.append(dist := as_distribution(model(theta, row)))
+            dist = as_distribution(model(theta, row))
             if not hasattr(dist, "log_prob"):
                 raise ValueError(
                     f"The model returns a {type(dist).__name__}. Return a distribution, such as "
                     "families.Normal(mean, sigma), or use fit_loss for a bare loss."
                 )
-            is_pytree = isinstance(dist, Distribution) and not jax.tree_util.all_leaves([dist])
+            seen.append(Traits.of(dist))
+            is_pytree = is_ours(dist) and not jax.tree_util.all_leaves([dist])
             return dist if is_pytree else None
 
         with explained("The model"):
@@ -161,36 +198,37 @@ class Modelled:
         """A method of `Scored`, as a pytree."""
         return self._bound(method, self._scored(rule))
 
+    @tracing_afresh()
     def functions(self, rule: Rule) -> Functions:
         """The loss, and whatever else the distribution can give."""
-        scored, dist = self._scored(rule), self.prototype
+        scored, traits = self._scored(rule), self.traits
         is_vector = bool(self.examples[1][self.response].shape)
         # One rule of nodes cannot stand in for several responses in a row.
-        fits_row = not is_vector or isinstance(dist, MultivariateNormal)
-        is_known = fits_row or not isinstance(dist, FromLogDensity)
-        integrates, is_robust = hasattr(dist, "quadrature") and fits_row, rule is not scores.log
-        has_density = is_robust and (is_known or dist.normalised)
+        fits_row = not is_vector or issubclass(traits.kind, MultivariateNormal)
+        is_known = fits_row or not issubclass(traits.kind, FromLogDensity)
+        integrates, is_robust = "quadrature" in traits.offers and fits_row, rule != scores.log
+        has_density = is_robust and (is_known or traits.normalised)
         indices = sum(leaf.size for leaf in jax.tree.leaves(self.shapes))
         offered = {
             Scored.loss: True,
             Scored.quadrature: integrates,
             Scored.moments: integrates and 0 < indices <= _MOST_INDICES,
             Scored.log_density: has_density,
-            Scored.tail: has_density and is_known and hasattr(dist, "cdf"),
+            Scored.tail: has_density and is_known and "cdf" in traits.offers,
             Scored.diverges: integrates and is_robust and self._has_general_quadrature,
         }
         found = {m.__name__: self._bound(m, scored) for m, offers in offered.items() if offers}
-        if hasattr(dist, "sample") and is_known:
+        if "sample" in traits.offers and is_known:
             found["sampler"] = self._bound(
                 Scored.sampler, scored, jax.eval_shape(jax.random.key, 0)
             )
-        with explained("The rule"):
+        with explained("The rule"), tracing_once():
             evaluate.eval_shape(found["loss"], *self.examples)
         return Functions(**found)
 
     @property
     def _has_general_quadrature(self) -> bool:
-        return type(self.prototype).quadrature is Distribution.quadrature
+        return getattr(self.traits.kind, "quadrature", None) is Distribution.quadrature
 
     def _scored(self, rule: Rule) -> Scored:
         if not callable(rule) or rule in (scores.tsallis, scores.pseudo_spherical):
@@ -198,7 +236,7 @@ class Modelled:
                 f"score is {rule!r}. Give a rule, such as scores.log or scores.tsallis(1.25)."
             )
         scored = Scored(self.model, rule, self.response)
-        if self.shapes is None or isinstance(rule, BuiltIn):
+        if self.shapes is None or (isinstance(rule, BuiltIn) and is_ours(rule)):
             return scored
         with explained("The rule"):
             traced = trace(scored._score, self.shapes, self.examples[1][self.response])[0]

@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from jaxrob import scores
-from jaxrob.inference.scored import Modelled
+from jaxrob.inference.scored import Modelled, Scored
 from jaxrob.scores.rules import Rule
 from jaxrob.tables.units import Units, read_like
 
@@ -22,6 +23,9 @@ class Source:
     units: Units
     modelled: Modelled | None = None
     rule: Rule = scores.log
+    loss: Any = None  # of the model and the rule, as they were traced for the fit
+    is_rule_chosen: bool = False  # whether its γ came from the data
+    init: NDArray | None = None  # the start, where it is the user's
     reader: Callable[[Any], Units] | None = None  # of new data, where they need a formula
     notes: tuple[str, ...] = ()  # for the summary
     # Where the data are separated: every parameter in order, with 0 or else its limit.
@@ -36,6 +40,13 @@ class Source:
         """The model, which a bare loss lacks."""
         if self.modelled is None:
             raise ValueError(f"{what} needs a model, and this fit has a bare loss. Use jaxrob.fit.")
+        if self.modelled.shapes is None:  # so that each new use traces the user's function again
+            now: Any = self.modelled.function(Scored.loss, self.rule)
+            if now.content() != self.loss.content():
+                raise ValueError(
+                    f"{what} needs the model as it was fitted, but a variable that the model or "
+                    "the rule reads has changed since. Fit again."
+                )
         return self.modelled
 
     def read(self, data: Any) -> tuple[Any, pd.Index]:

@@ -24,10 +24,12 @@ from jaxrob.mixed.tuning import RESIDUAL, Tuning
 from jaxrob.numerics.precision import require_float64
 from jaxrob.report.progress import watching
 from jaxrob.scores.psi import Identity
+from jaxrob.tables.sealing import entry_point
 
 _METHODS = ("calibrated", "DAStau", "DASvar", "REML")
 
 
+@entry_point
 def fit_mixed(
     formula: str,
     data: Any,
@@ -89,7 +91,7 @@ def fit_mixed(
             f"Check the response.{advice}"
         )
     if not fitted.converged:
-        warnings.warn(NOT_CONVERGED, ConvergenceWarning, stacklevel=2)
+        warnings.warn(NOT_CONVERGED, ConvergenceWarning, stacklevel=3)
     settings = "" if method == "REML" else f" ({tuned}{', design weights' * design_weights})"
     return MixedFit(frame, model, y, fitted, details, method, settings)
 

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from jaxrob.formulas.fixed import predictors
 from jaxrob.formulas.grid import Grid
 from jaxrob.formulas.hypotheses import term_hypotheses
 from jaxrob.inference.checks import FitError, fitted_rows, require_choice
-from jaxrob.inference.generation import Generator
+from jaxrob.inference.generation import Generator, Replication
 from jaxrob.inference.parameters import read_init
 from jaxrob.inference.references import TestResult
 from jaxrob.mixed import influence, leverage, prediction, resampling, sandwich, summary
@@ -357,6 +358,13 @@ class MixedFit(Summarised):
             tuple(tuple(terms[i].names) for i in order),
             tuple(terms[i].pattern for i in order),
         )
+
+    @property
+    def _replication(self) -> Replication:
+        frame = self._frame
+        plain = Replication(frame.response, frame.table.kept, lambda y, _: self.estimator(y), None)
+        covariates = predictors(frame.parts, frame.table.columns)
+        return plain.of_formula(frame.fixed.response, frame.table, covariates)
 
     def _truth(self, params: Mapping[str, Any] | None) -> dict[str, Any]:
         self._require_convergence()

@@ -69,8 +69,8 @@ class Tuning:
             title += f" (k = {self.psi.k:g})"
         if isinstance(self.targets, Mapping):
             tuned = "; ".join(f"{name}: {_describe(t)}" for name, t in self.targets.items())
-            return f"{title} ψ; {tuned}"
-        return f"{title} ψ, {_describe(self.targets)}"
+            return f"{title} psi; {tuned}"
+        return f"{title} psi, {_describe(self.targets)}"
 
 
 def _describe(target: str | float) -> str:

@@ -18,9 +18,11 @@ from jaxrob.inference.result import Fit
 from jaxrob.inference.source import Source
 from jaxrob.inference.user_functions import Exact
 from jaxrob.numerics.precision import require_float64
+from jaxrob.tables.sealing import entry_point
 from jaxrob.tables.units import read_matrix
 
 
+@entry_point
 def equicorrelated(
     matrix: Any, *, likelihood: str = "pairwise", information: str | Exact | None = None
 ) -> Fit:

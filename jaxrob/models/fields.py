@@ -19,6 +19,7 @@ from jaxrob.models.equicorrelation import pair_loss
 from jaxrob.models.predicting import PredictingFit, fit_pairs
 from jaxrob.numerics.precision import require_float64
 from jaxrob.tables.pairs import choose_pairs, places_of
+from jaxrob.tables.sealing import entry_point
 
 _MOST_SITES = 4000  # for the dense covariance that J and the sampler need
 _NEIGHBOURS = 8
@@ -30,6 +31,7 @@ _CORRELATIONS = {
 }
 
 
+@entry_point
 def gaussian_field(
     formula: str,
     data: Any,

@@ -11,9 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxrob.formulas.aliasing import triangle_of
+from jaxrob.formulas.fixed import predictors
 from jaxrob.inference.assembly import build_objective, solve
 from jaxrob.inference.calibration import Student
 from jaxrob.inference.checks import ConvergenceWarning, FitError, require_probability
+from jaxrob.inference.generation import Replication
 from jaxrob.inference.kernel import Solved
 from jaxrob.inference.objective import Functions, Objective
 from jaxrob.inference.pairwise import require_cluster_weights
@@ -44,6 +46,13 @@ class PredictingFit(Fit):
         super().__init__(objective, solved, source)
         self._design, self._mean = design, mean
         self.aliased = design.fixed.aliased
+
+    @property
+    def _replication(self) -> Replication:
+        design, plain = self._design, super()._replication
+        covariates = predictors(design.parts, design.units.table.columns)
+        replication = plain.of_formula(design.fixed.response, design.units.table, covariates)
+        return replace(replication, may_separate=bool(np.all(plain.outcomes % 1 == 0)))
 
     @property
     def fittedvalues(self) -> pd.Series:
@@ -115,7 +124,7 @@ def allowing_separation(
             raise
     if limit is None:
         return fit(design)  # which warns, and gives no intervals
-    warnings.warn(limit.notes[-1], ConvergenceWarning, stacklevel=3)
+    warnings.warn(limit.notes[-1], ConvergenceWarning, stacklevel=4)
     return fit(limit)
 
 

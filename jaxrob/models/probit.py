@@ -21,10 +21,12 @@ from jaxrob.numerics.bivariate import bivariate_normal_logcdf
 from jaxrob.numerics.precision import require_float64
 from jaxrob.tables.groups import Grouping
 from jaxrob.tables.pairs import choose_pairs
+from jaxrob.tables.sealing import entry_point
 
 _MOST_OCCASIONS = 20
 
 
+@entry_point
 def pairwise_probit(
     formula: str,
     data: Any,

@@ -17,6 +17,7 @@ from jaxrob.models.design import Design, linear_predictor
 from jaxrob.models.predicting import PredictingFit, allowing_separation
 from jaxrob.numerics.precision import require_float64
 from jaxrob.scores.rules import Rule
+from jaxrob.tables.sealing import entry_point
 
 USUAL_EFFICIENCY = 0.9
 # A normal mean has efficiency (1 + α²/(1 + 2α))^(−3/2), which spares a pilot fit.
@@ -59,6 +60,7 @@ _FAMILIES = {
 }
 
 
+@entry_point
 def regression(
     formula: str,
     data: Any,

@@ -19,9 +19,11 @@ from jaxrob.models.regressions import NORMAL_RULE, USUAL_EFFICIENCY
 from jaxrob.numerics.precision import require_float64
 from jaxrob.scores.rules import Rule
 from jaxrob.tables.columns import Table, read_table
+from jaxrob.tables.sealing import entry_point
 from jaxrob.tables.units import Units
 
 
+@entry_point
 def two_sample(x: Any, y: Any, *, score: Rule | None = None, information: str | None = None) -> Fit:
     """Two normal samples with unequal variances. "difference" is the mean of x less that of y.
 
@@ -47,6 +49,7 @@ def two_sample(x: Any, y: Any, *, score: Rule | None = None, information: str | 
     return _fit("Two normal samples", model, init, units, score or NORMAL_RULE, information)
 
 
+@entry_point
 def auc(
     controls: Any,
     cases: Any,

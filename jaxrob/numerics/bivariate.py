@@ -13,6 +13,8 @@ from jax.scipy.special import erfcx
 from jax.typing import ArrayLike
 from numpy.polynomial import laguerre, legendre
 
+from jaxrob.numerics.compiling import tracing_once
+
 _LOG_TWO_PI = np.log(2 * np.pi)
 _NEAR = 3.0  # the longer side of a corner up to which Owen's T is used
 _LEGENDRE = [part[9:] for part in legendre.leggauss(18)]  # half a rule, for an even function
@@ -33,9 +35,14 @@ def bivariate_normal_logcdf(h: ArrayLike, k: ArrayLike, rho: ArrayLike) -> Array
     return _broadcast(_logcdf, h, k, rho)
 
 
+def _broadcast(function: jax.custom_jvp, *arguments: ArrayLike) -> Array:
+    with tracing_once():
+        return _elementwise(function, *arguments)
+
+
 # The settings that compile faster would make this three times slower.
 @jax.jit(static_argnums=0)
-def _broadcast(function: jax.custom_jvp, *arguments: ArrayLike) -> Array:
+def _elementwise(function: jax.custom_jvp, *arguments: ArrayLike) -> Array:
     return function(*jnp.broadcast_arrays(*(jnp.asarray(a, float) for a in arguments)))
 
 

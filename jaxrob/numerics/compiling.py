@@ -1,13 +1,17 @@
 """``jax.jit``, set to compile quickly and to keep only the programs that were used last."""
 
+import contextlib
 import functools
+import itertools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 from jax.extend.core import get_opaque_trace_state
+
+from jaxrob.numerics.precision import require_float64
 
 Result = TypeVar("Result")
 
@@ -19,6 +23,24 @@ if jax.__version_info__ < (0, 11):  # a third quicker to compile; later versions
 # Each takes about 10 MB, and hundreds of the 65,530 memory maps that Linux allows a process.
 _PROGRAMS_KEPT = 48
 _UNTRACED = get_opaque_trace_state()
+_GENERATION = jax.make_user_context(None)  # a part of the key of every trace that JAX remembers
+_GENERATIONS = itertools.count(1)
+
+
+@contextlib.contextmanager
+def tracing_afresh() -> Iterator[None]:
+    """Keep JAX from reusing an earlier trace of a branch, a loop's body or a jitted function.
+
+    It knows those by their identity alone, so they would keep the old values of outer variables.
+    """
+    # Traces within one are of the same moment, and may share their parts.
+    with _GENERATION(_GENERATION.value or next(_GENERATIONS)):
+        yield
+
+
+def tracing_once() -> contextlib.AbstractContextManager:
+    """Let JAX reuse its traces again, for code that reads nothing but its arguments."""
+    return _GENERATION(None)
 
 
 def compiled(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
@@ -30,7 +52,9 @@ def compiled(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Re
         @functools.wraps(function)
         def call(*arguments: Any, **named: Any) -> Any:
             if get_opaque_trace_state() != _UNTRACED:  # only the outermost jit may have options
-                return inner(*arguments, **named)
+                with tracing_once():
+                    return inner(*arguments, **named)
+            require_float64()
             leaves, tree = jax.tree.flatten((arguments, named))
             shapes = tuple(leaf.shape if hasattr(leaf, "ndim") else () for leaf in leaves)
             return _program(function, static, tree, shapes)(*arguments, **named)

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.fingerprints import OWN_RULE
 from jaxrob.numerics.lbfgs import approach
 from jaxrob.numerics.matrices import diagonal
 from jaxrob.numerics.select import choose, first_that_holds
@@ -203,4 +204,5 @@ def implicit(equations: Callable[[Array], Array], solution: Array) -> Array:
     def solve_linear(linear: Callable[[Array], Array], right: Array) -> Array:
         return jnp.linalg.inv(jax.jacfwd(linear)(jnp.zeros(len(solution)))) @ right
 
-    return jax.lax.custom_root(equations, solution, lambda _, found: found, solve_linear)
+    with jax.named_scope(OWN_RULE):
+        return jax.lax.custom_root(equations, solution, lambda _, found: found, solve_linear)

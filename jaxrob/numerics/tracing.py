@@ -4,7 +4,9 @@ A function is traced each time that it is handed over. The trace is the key of t
 and the numbers that the function read from outside become that program's arguments.
 """
 
-from collections.abc import Callable, Iterator
+import pickle
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,13 +15,28 @@ import numpy as np
 from jax.extend import core
 
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.compiling import tracing_afresh
+from jaxrob.numerics.fingerprints import Fingerprint, as_bytes
 
 
 @dataclass(frozen=True)
 class _Program:
-    fingerprint: tuple[Any, ...]
+    fingerprint: Fingerprint
     output: Any  # the tree structure of the result
     jaxpr: Any = field(compare=False)
+
+    def __deepcopy__(self, memo: Any) -> "_Program":
+        return self  # which never changes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from jaxrob.numerics.pickling import dumps
+
+        return _unpickled, (dumps((self.output, self.jaxpr)),)
+
+
+def _unpickled(stored: bytes) -> _Program:
+    output, jaxpr = pickle.loads(stored)
+    return _Program(Fingerprint.of(jaxpr), output, jaxpr)
 
 
 @jax.tree_util.register_dataclass
@@ -36,10 +53,16 @@ class Traced:
         results = jax.core.eval_jaxpr(self.program.jaxpr, [], *inputs)
         return jax.tree.unflatten(self.program.output, results)
 
+    def content(self) -> bytes:
+        """All that can be seen of what it computes, the same in any process."""
+        text, constants, _ = self.program.fingerprint
+        parts = [*constants, *map(as_bytes, jax.tree.leaves(self))]
+        return re.sub(r"0x[0-9a-f]+", "", text).encode() + b"".join(parts)
 
+
+@tracing_afresh()
 def trace(function: Callable[..., Any], *examples: Any) -> tuple[Traced, Any]:
     """``function`` as it is now, for arguments shaped like ``examples``; and its result's shape."""
-    # JAX remembers traces by the function's identity, so give it a new one.
     closed, shape = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*examples)
     jaxpr, numbers, slots = closed.jaxpr, [], []
 
@@ -59,7 +82,7 @@ def trace(function: Callable[..., Any], *examples: Any) -> tuple[Traced, Any]:
     lifted = core.Jaxpr(
         [], inputs, jaxpr.outvars, equations, jaxpr.effects, jaxpr.debug_info.with_unknown_names()
     )
-    fingerprint = (str(lifted), *(np.asarray(value).tobytes() for value in _embedded(lifted)))
+    fingerprint = Fingerprint.of(lifted)
     # A copy, as the user may change an array in place later.
     arrays = [
         np.array(c) if isinstance(c, np.ndarray) else jax.numpy.asarray(c) for c in closed.consts
@@ -67,18 +90,3 @@ def trace(function: Callable[..., Any], *examples: Any) -> tuple[Traced, Any]:
     return Traced(
         arrays, np.array(numbers), _Program(fingerprint, jax.tree.structure(shape), lifted)
     ), shape
-
-
-def _embedded(jaxpr: Any) -> Iterator[Any]:
-    """The constants that stay inside a program, which its text shows only in part."""
-    for value in getattr(jaxpr, "consts", ()):
-        yield (
-            jax.random.key_data(value)
-            if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-            else value
-        )
-    for equation in jaxpr.eqns:
-        yield from (value.val for value in equation.invars if isinstance(value, core.Literal))
-        for inner in jax.tree.leaves(equation.params):
-            if hasattr(inner, "eqns"):
-                yield from _embedded(inner)

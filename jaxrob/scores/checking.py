@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from jaxrob.families import Normal
 from jaxrob.families.custom import as_distribution
 from jaxrob.numerics.compiling import compiled
+from jaxrob.numerics.tracing import Traced, trace
 from jaxrob.report.summary import Summarised, Summary
 from jaxrob.scores.rules import Rule, log
 
@@ -56,7 +57,6 @@ def check(rule: Rule, family: Callable[..., Any] | None = None, **parameters: fl
     def scores(rule: Rule, theta: Array, values: Array) -> Array:
         return jax.vmap(lambda y: jax.grad(lambda at: rule(distribution(at), y))(theta))(values)
 
-    @compiled()
     def evidence(theta: Array) -> tuple[Array, ...]:
         values, masses = distribution(theta).quadrature()
         sensitivity = jax.jacfwd(lambda at: masses @ scores(rule, at, values))(theta)
@@ -64,7 +64,9 @@ def check(rule: Rule, family: Callable[..., Any] | None = None, **parameters: fl
         return masses, scores(rule, theta, values), scores(log, theta, values), sensitivity, far
 
     theta = jnp.array(list(parameters.values()), float)
-    masses, own, likelihood, sensitivity, far = jax.device_get(evidence(theta))
+    masses, own, likelihood, sensitivity, far = jax.device_get(
+        _run(trace(evidence, theta)[0], theta)
+    )
     if not np.isfinite(own).all():
         raise ValueError("The rule's gradient is not finite under this distribution.")
     variability, naive = masses * own.T @ own, np.linalg.pinv(sensitivity)
@@ -81,6 +83,11 @@ def check(rule: Rule, family: Callable[..., Any] | None = None, **parameters: fl
     unbiased = bool(np.abs(bias).max() < 1e-4)
     proper = unbiased and bool(np.linalg.eigvalsh(sensitivity)[0] > 0)
     return RuleCheck(unbiased, proper, bool(np.isfinite(table.iloc[:, -1]).all()), table)
+
+
+@compiled()
+def _run(function: Traced, theta: Array) -> Any:
+    return function(theta)
 
 
 def supremum(values: NDArray) -> NDArray:

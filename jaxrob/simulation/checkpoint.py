@@ -8,10 +8,9 @@ The file is a NumPy ``.npz`` with no pickle. In format 1, "header" is JSON with 
 import hashlib
 import json
 import os
-import re
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,7 @@ from jaxrob.numerics.tracing import Traced
 
 FORMAT = 1
 _RECOMPUTED = 64  # replicates, which must agree where the program's hash cannot tell
+_FIRST_RELEASE = "jaxrob 0.1.0,"
 
 
 class Checkpoint:
@@ -40,20 +40,42 @@ class Checkpoint:
             "program": _hash(programs),
         }
         self._arrays: dict[str, NDArray] = {}
-        self._is_proven, self._due = True, 0.0
+        self._stored_header, self._due = self._header, 0.0
         if self._path.exists():
             self._read()
         elif not self._path.parent.is_dir():
             raise ValueError(f"checkpoint is in {str(self._path.parent)!r}, which is no folder.")
 
-    def restore(self, section: int, recompute: Callable[[int], list[NDArray]]) -> list[NDArray]:
-        """The leaves of a section's results so far. ``recompute(n)`` gives their first n rows."""
-        stored = [a for name, a in self._arrays.items() if name.startswith(f"{section}.")]
-        if stored and not self._is_proven:
-            for old, new in zip(stored, recompute(min(len(stored[0]), _RECOMPUTED)), strict=True):
-                if not np.allclose(old[: len(new)], new, rtol=1e-5, atol=1e-12, equal_nan=True):
-                    raise self._refusal("its results differ")
-        return stored
+    def stored(self, section: int) -> list[NDArray]:
+        """The leaves of a section's results so far."""
+        return [array for name, array in self._arrays.items() if name.startswith(f"{section}.")]
+
+    def verify(
+        self,
+        section: int,
+        recompute: Callable[[int], Iterator[tuple[int, list[NDArray]]]],
+        runs_python: bool,
+        is_revised: bool,
+    ) -> None:
+        """Refuse stored results that would not come again. No hash covers code that Python runs."""
+        stored, software = self.stored(section), str(self._stored_header["software"])
+        is_same_software = software == self._header["software"]
+        if not stored or (is_same_software and not runs_python):
+            return
+        # A revision may show in a few replicates only, so those are all checked.
+        is_old = is_revised and software.startswith(_FIRST_RELEASE)
+        count = len(stored[0]) if is_old else min(len(stored[0]), _RECOMPUTED)
+        for start, leaves in recompute(count):
+            for old, new in zip(stored, leaves, strict=True):
+                if np.allclose(old[start : start + len(new)], new, 1e-5, 1e-12, equal_nan=True):
+                    continue
+                raise self._refusal(
+                    "its results differ, so a function or its data have changed"
+                    if is_same_software
+                    else f"its results differ from those now. It was written by {software}, and "
+                    "the changelog says which methods have changed since. The file is as it was, "
+                    "and numpy.load reads it"
+                )
 
     def keep(self, section: int, leaves: list[NDArray], now: bool = False) -> None:
         """Write about every second, or as seldom as keeps writing to 5% of the time."""
@@ -80,8 +102,9 @@ class Checkpoint:
             raise self._refusal(f"it has format {stored_format}, from a later jaxrob")
         if header["design"] != self._header["design"]:
             raise self._refusal("its seed, count, names or shapes differ")
-        self._arrays, self._is_proven = arrays, header["program"] == self._header["program"]
-        if not self._is_proven and header["software"] == self._header["software"]:
+        self._arrays, self._stored_header = arrays, header
+        is_same_software = header["software"] == self._header["software"]
+        if is_same_software and header["program"] != self._header["program"]:
             raise self._refusal("its functions, data or settings differ")
 
     def _refusal(self, reason: str) -> ValueError:
@@ -93,9 +116,5 @@ class Checkpoint:
 def _hash(programs: list[Traced]) -> str:
     digest = hashlib.sha256()
     for program in programs:
-        text, *embedded = program.program.fingerprint
-        digest.update(re.sub(r"0x[0-9a-f]+", "", text).encode() + b"".join(embedded))
-        for leaf in jax.tree.leaves(program):
-            is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-            digest.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
+        digest.update(program.content())
     return digest.hexdigest()

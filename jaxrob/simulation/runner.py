@@ -1,12 +1,13 @@
 """Runs a pure function over many inputs, a chunk at a time, on every core, device and host."""
 
+import contextlib
 import functools
 import numbers
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -24,6 +25,14 @@ Replicate = Callable[[Array], Any]
 _SECONDS = 0.1  # that a chunk should take on a CPU
 
 
+class Job(NamedTuple):
+    """A replicate, and what Python then does with a chunk of its results."""
+
+    replicate: Replicate
+    finish: Callable[[Any], Any] | None = None
+    is_revised: bool = False  # whether the first release may have given some other results
+
+
 def monte_carlo(
     replicate: Replicate, count: int, *, seed: int = 0, checkpoint: str | os.PathLike | None = None
 ) -> Any:
@@ -37,27 +46,33 @@ def monte_carlo(
     >>> draws["z"].shape
     (1000, 3)
     """
-    return monte_carlos({"": replicate}, count, seed, checkpoint)[""]
+    return monte_carlos({"": Job(replicate)}, count, seed, checkpoint)[""]
 
 
 def monte_carlos(
-    replicates: Mapping[Any, Replicate], count: int, seed: int, path: str | os.PathLike | None
+    jobs: Mapping[Any, Job], count: int, seed: int, path: str | os.PathLike | None
 ) -> dict[Any, Any]:
     """Several, with the same keys and one checkpoint."""
     require_float64()
     require_count(count)
-    key = jax.random.key(seed)
-    programs, shapes = zip(*(trace(one, key) for one in replicates.values()), strict=True)
-    layout = [(leaf.shape, leaf.dtype.name) for leaf in jax.tree.leaves(shapes)]
-    design = int(seed), int(count), list(map(str, replicates)), layout
-    checkpoint = None if path is None else Checkpoint(path, design, list(programs))
-    indices, results = np.arange(count), {}
-    for section, (name, program, shape) in enumerate(
-        zip(replicates, programs, shapes, strict=True)
-    ):
-        batch = _Batch(_replicate, (program, key), indices, shape, str(name))
-        results[name] = batch.run(checkpoint, section)
-    return results
+    key, programs, batches = jax.random.key(seed), [], []
+    for name, job in jobs.items():
+        program, shape = trace(job.replicate, key)
+        programs.append(program)
+        batches.append(
+            _Batch(_replicate, (program, key), np.arange(count), shape, str(name), job.finish)
+        )
+    if path is None:
+        return {name: batch.run() for name, batch in zip(jobs, batches, strict=True)}
+
+    leaves = jax.tree.leaves([batch.first for batch in batches])
+    layout = [(leaf.shape[1:], leaf.dtype.name) for leaf in leaves]
+    checkpoint = Checkpoint(path, (int(seed), int(count), list(map(str, jobs)), layout), programs)
+    # Check every section before any is written again, so that a file that is refused stays whole.
+    for section, (job, program) in enumerate(zip(jobs.values(), programs, strict=True)):
+        runs_python = job.finish is not None or bool(program.program.fingerprint.hidden)
+        checkpoint.verify(section, batches[section].recompute, runs_python, job.is_revised)
+    return {name: batches[section].run(checkpoint, section) for section, name in enumerate(jobs)}
 
 
 def require_count(count: int) -> None:
@@ -82,12 +97,30 @@ def _replicate(shared: tuple[Traced, Array], index: Array) -> Any:
     return replicate(jax.random.fold_in(key, index))
 
 
+@contextlib.contextmanager
+def _configured(settings: dict[str, Any]) -> Iterator[None]:
+    """Take up another thread's settings. One like ``with jax.enable_x64()`` holds in that alone."""
+    with contextlib.ExitStack() as stack:
+        for name, value in jax.config.values.items():
+            manager = getattr(jax, name.removeprefix("jax_"), None)
+            if manager is not None and settings.get(name, value) != value:
+                stack.enter_context(manager(settings[name]))
+        yield
+
+
 class _Batch:
     """This process's share of the items. Processes meet only to pool their results."""
 
     def __init__(
-        self, function: Function, shared: Any, items: Any, result: Any, title: str = ""
+        self,
+        function: Function,
+        shared: Any,
+        items: Any,
+        result: Any,
+        title: str = "",
+        finish: Callable[[Any], Any] | None = None,
     ) -> None:
+        self.finish = finish or (lambda chunk: chunk)
         self.total, self.title = len(jax.tree.leaves(items)[0]), title
         self.share = -(-self.total // jax.process_count())
         first = min(self.share * jax.process_index(), self.total - 1)
@@ -97,17 +130,21 @@ class _Batch:
         item_bytes += sum(8 * leaf.size for leaf in jax.tree.leaves(result))
         self.devices = Devices.prepare(function, shared, item_bytes)
 
+    @functools.cached_property
+    def first(self) -> Any:
+        """One item's results, before any others so that a single thread compiles."""
+        return self.finish(self._compute(0, 1))
+
     def run(self, checkpoint: Checkpoint | None = None, section: int = 0) -> Any:
-        # One item first, so that a single thread compiles.
-        leaves, tree = jax.tree.flatten(self._compute(0, 1))
+        leaves, tree = jax.tree.flatten(self.first)
         if checkpoint is not None:
-            leaves = checkpoint.restore(section, self._recompute) or leaves
+            leaves = checkpoint.stored(section) or leaves
         done = len(leaves[0]) if leaves else self.count
         results = [pad(leaf, self.count) for leaf in leaves]
         waiting = {}  # the ends of chunks that finished before an earlier one
         with progress_bar(self.title, self.count, initial=done) as progress:
             try:
-                for start, stop, chunk in self._chunks(done):
+                for start, stop, chunk in self._chunks(done, self.count):
                     for result, leaf in zip(results, jax.tree.leaves(chunk), strict=True):
                         result[start:stop] = leaf
                     waiting[start] = stop
@@ -124,28 +161,34 @@ class _Batch:
     def _compute(self, start: int, stop: int) -> Any:
         return self.devices(jax.tree.map(lambda leaf: leaf[start:stop], self.items))
 
-    def _recompute(self, count: int) -> list[NDArray]:
-        return jax.tree.leaves(self._compute(0, min(count, self.devices.capacity)))
+    def recompute(self, count: int) -> Iterator[tuple[int, list[NDArray]]]:
+        """The first ``count`` items' results, a chunk at a time with its start."""
+        for start, _, chunk in self._chunks(0, count):
+            yield start, jax.tree.leaves(chunk)
 
-    def _chunks(self, start: int) -> Iterator[tuple[int, int, Any]]:
+    def _chunks(self, start: int, end: int) -> Iterator[tuple[int, int, Any]]:
         """Chunks as they finish. On a CPU they grow while they are quick, and shrink at the end."""
-        devices, threads = self.devices, self.devices.threads
+        devices, threads, settings = self.devices, self.devices.threads, dict(jax.config.values)
         step, running = 4 * devices.mesh.size, set[Future]()
 
         def timed(start: int, stop: int) -> tuple[int, int, Any, float]:
             begun = time.perf_counter()
-            return start, stop, self._compute(start, stop), time.perf_counter() - begun
+            with _configured(settings):
+                return start, stop, self._compute(start, stop), time.perf_counter() - begun
 
         with ThreadPoolExecutor(threads) as pool:
-            while running or start < self.count:
-                while len(running) < 2 * threads and start < self.count:
-                    fair = max((self.count - start) // (2 * threads), devices.mesh.size)
-                    size = min(step, fair) if devices.on_cpu else self.count
-                    stop = min(start + min(size, devices.capacity), self.count)
+            while running or start < end:
+                while len(running) < 2 * threads and start < end:
+                    fair = max((end - start) // (2 * threads), devices.mesh.size)
+                    size = min(step, fair) if devices.on_cpu else end
+                    stop = min(start + min(size, devices.capacity), end)
                     running.add(pool.submit(timed, start, stop))
                     start = stop
                 finished, running = wait(running, return_when=FIRST_COMPLETED)
                 for first, last, chunk, seconds in (future.result() for future in finished):
+                    begun = time.perf_counter()
+                    chunk = self.finish(chunk)  # in this thread, as users' code expects
+                    seconds += time.perf_counter() - begun
                     step = int((last - first) * _SECONDS / seconds) + devices.mesh.size
                     yield first, last, chunk
 

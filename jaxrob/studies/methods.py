@@ -9,8 +9,11 @@ from jax import Array
 from jaxrob.inference.checks import require_choice
 from jaxrob.inference.parameters import Space
 
-FitFunction = Callable[[Any], Any]  # from a scenario's data to a fit
+FitFunction = Callable[
+    [Any], Any
+]  # from a data set to a fit, or to another result that names targets
 Outcome = dict[str, Array]  # some of OUTPUTS
+Outcomes = dict[str, Outcome]  # by target
 OUTPUTS = ("estimate", "pvalue", "null_pvalue", "lower", "upper")
 
 
@@ -27,16 +30,17 @@ class Interval:
     """Estimates each target, and tests it alone.
 
     Args:
-        fit: Fits a scenario's data, like ``lambda data: jaxrob.fit_mixed(formula, data)``. Methods
-            with the same function share each refit.
+        fit: Any function of a data set, like ``lambda data: jaxrob.fit_mixed(formula, data)``.
+            Methods with the same function share each of its results.
         search: False takes the minimum that the scenario's estimate leads to, as in `Fit.refit`.
+            It has no effect on a method that runs in Python.
         options: ``pivot``, ``scale`` and ``nu``, as in `Fit.confidence`.
     """
 
     def __init__(self, fit: FitFunction, *, search: bool = True, **options: Any) -> None:
         self.fit, self.search, self.options = fit, search, options
 
-    def analyse(self, estimate: Any, question: Question) -> dict[str, Outcome]:
+    def analyse(self, estimate: Any, question: Question) -> Outcomes:
         """An outcome for each target. A variance component has only its estimate."""
         components, outcomes = getattr(estimate, "components", {}), {}
         for label, target in question.targets.items():
@@ -65,7 +69,7 @@ class Test(Interval):
         chosen = {} if statistic is None else {"statistic": statistic}
         super().__init__(fit, search=search, **chosen, **options)
 
-    def analyse(self, estimate: Any, question: Question) -> dict[str, Outcome]:
+    def analyse(self, estimate: Any, question: Question) -> Outcomes:
         """One outcome, named by all the targets."""
         if any(map(callable, question.targets.values())):
             raise ValueError(
@@ -83,25 +87,30 @@ class Test(Interval):
 
 
 class Custom:
-    """Your own pure function of the simulated response, and of the targets' true values.
+    """Your own function of the simulated response, and of the targets' true values.
 
     ``function(y, truth)`` returns, for each target, a dict with some of "estimate", "pvalue" (at
-    the truth), "null_pvalue", "lower" and "upper". A NaN counts as a failure.
+    the truth), "null_pvalue", "lower" and "upper". A NaN counts as a failure. It is compiled if JAX
+    can trace it, and must then be pure. Otherwise it is called with NumPy arrays.
     """
 
     def __init__(self, function: Callable[[Any, dict[str, Any]], Mapping[str, Outcome]]) -> None:
         self.function = function
 
-    def analyse(self, y: Any, question: Question) -> dict[str, Outcome]:
+    def analyse(self, y: Any, question: Question, xp: Any = jnp) -> Outcomes:
         """The function's outcomes, checked."""
-        outcomes = {}
-        for label, outcome in self.function(y, question.truth).items():
-            require_choice("A target of a Custom method", label, question.targets)
-            outcomes[label] = {
-                require_choice("Its output", name, OUTPUTS): jnp.asarray(value, float).reshape(())
-                for name, value in outcome.items()
-            }
-        return outcomes
+        return checked(self.function(y, question.truth), question, xp)
+
+
+def checked(outcomes: Mapping[str, Mapping[str, Any]], question: Question, xp: Any) -> Outcomes:
+    """A user's outcomes, as single numbers of NumPy or JAX."""
+    return {
+        require_choice("A target of a method", label, question.targets): {
+            require_choice("Its output", name, OUTPUTS): xp.asarray(value, float).reshape(())
+            for name, value in outcome.items()
+        }
+        for label, outcome in outcomes.items()
+    }
 
 
 def value_of(target: Any, params: dict[str, Any]) -> Any:

@@ -29,7 +29,9 @@ class Study(Summarised):
         questions: dict[Any, Question],
         methods: list[str],
         levels: Sequence[float],
+        in_python: Sequence[str],
     ) -> None:
+        self.in_python = list(in_python)  # the methods that were called on each data set
         self._questions, self._levels = questions, levels
         self._outcomes = {
             (scenario, method, target): outcomes[target]
@@ -79,6 +81,8 @@ class Study(Summarised):
         count = len(next(iter(next(iter(self._outcomes.values())).values())))
         facts = {"Replicates": f"{count:,}", "Level": f"{level:g}"}
         notes = ["In brackets is the Monte Carlo error of the last digits."]
+        if self.in_python:
+            notes.append(f"Run in Python, on each data set: {', '.join(map(str, self.in_python))}.")
         return Summary("Simulation study", facts, tables, notes)
 
     def plot_coverage(self, target: str | None = None) -> "Figure":

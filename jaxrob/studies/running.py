@@ -13,7 +13,8 @@ from jax import Array
 
 from jaxrob.inference.checks import require_choice, require_probability
 from jaxrob.inference.generation import Generator
-from jaxrob.simulation.runner import monte_carlos, require_count
+from jaxrob.simulation.runner import Job, monte_carlos, require_count
+from jaxrob.studies.applying import Application, Trials
 from jaxrob.studies.contamination import draw_contaminated
 from jaxrob.studies.methods import Custom, FitFunction, Interval, Question, elements, value_of
 from jaxrob.studies.results import Study
@@ -25,7 +26,7 @@ class Scenario:
 
     Attributes:
         data: What the methods' functions fit. It gives the sizes and the covariates. Its responses
-            only start the refits, and give the truth where ``params`` is silent.
+            only try the methods out, and give the truth where ``params`` is silent.
         params: True values, as in the fit's ``simulate``.
         contamination: From `shift`, `scale` or `heavy_tails`; a function of a key and the response
             that returns another; or a list of these.
@@ -59,7 +60,8 @@ def run(
         targets: Parameters' names, or a dict of functions of the parameters. By default, all.
         levels: At which to report coverage, size and power. They come from p-values.
         intervals: The level of the intervals whose length is reported. None is faster.
-        model: The function whose fit draws the data; by default the first method's.
+        model: The function whose fit draws the data; by default the first method that
+            returns a jaxrob fit of the scenario's own responses.
         seed: Scenarios share their random numbers, which sharpens comparisons.
         checkpoint: A file to keep finished replicates in, and to resume from.
     """
@@ -80,20 +82,25 @@ def run(
             "A study needs a function that fits a scenario's data, like lambda data: "
             "models.regression('y ~ x', data), as a method or as model=."
         )
-    model, questions, replicates = model or fitters[0], {}, {}
+    applications, jobs = {}, {}
     # Scenarios with the same data share their fits, and one compiled program.
     for data in {id(scenario.data): scenario.data for scenario in scenarios.values()}.values():
-        fits = {function: function(data) for function in dict.fromkeys([model, *fitters])}
+        trials = Trials(data, fitters, model)
         alike = {name: scenario for name, scenario in scenarios.items() if scenario.data is data}
         draws = []
         for name, scenario in alike.items():
-            generator = fits[model].generator(scenario.params)
-            questions[name] = _ask(targets, generator, scenario.null or {}, intervals)
+            generator = trials.results[trials.model].generator(scenario.params)
+            question = _ask(targets, generator, scenario.null or {}, intervals)
+            applications[name] = Application(chosen, trials, question)
             draws.append(functools.partial(draw_contaminated, generator, scenario.contamination))
         for index, name in enumerate(alike):
-            replicates[name] = _replicate(draws, index, chosen, fits, questions[name])
-    results = monte_carlos(replicates, count, seed, checkpoint)
-    return Study(results, {name: questions[name] for name in scenarios}, list(chosen), levels)
+            jobs[name] = _job(draws, index, applications[name])
+    results = monte_carlos(jobs, count, seed, checkpoint)
+    for name, application in applications.items():
+        application.warn_of_errors(name)
+    questions = {name: applications[name].question for name in scenarios}
+    in_python = [name for name in chosen if any(name in a.blanks for a in applications.values())]
+    return Study(results, questions, list(chosen), levels, in_python)
 
 
 def _ask(
@@ -107,25 +114,11 @@ def _ask(
     return Question(targets, truth, null, level and require_probability("intervals", level))
 
 
-def _replicate(
-    draws: Sequence[Callable[[Array], Any]],
-    index: int,
-    methods: dict[str, Interval | Custom],
-    fits: dict[FitFunction, Any],
-    question: Question,
-) -> Callable[[Array], Any]:
-    def replicate(key: Array) -> list[Any]:
+def _job(draws: Sequence[Callable[[Array], Any]], index: int, application: Application) -> Job:
+    def replicate(key: Array) -> Any:
         y = jax.lax.switch(jnp.asarray(np.array([index]))[0], draws, key)
+        outcomes = application.analyse(y)
+        return (outcomes, y) if application.needs_python else outcomes
 
-        @functools.cache
-        def refit(function: FitFunction, search: bool) -> Any:
-            return fits[function].estimator(y, **({} if search else {"search": False}))
-
-        return [
-            method.analyse(
-                y if isinstance(method, Custom) else refit(method.fit, method.search), question
-            )
-            for method in methods.values()
-        ]
-
-    return replicate
+    finish = application.finish if application.needs_python else None
+    return Job(replicate, finish, application.is_revised)

@@ -72,10 +72,10 @@ def test_a_checkpoint_is_used_and_is_refused_by_another_study(tmp_path):
     rewrite(format=2)
     with pytest.raises(ValueError, match="a later jaxrob"):
         study()
-    path.write_text("y,x")
+    path.write_text("y,x", "utf-8")
     with pytest.raises(ValueError, match="not a checkpoint"):
         study()
-    assert path.read_text() == "y,x"
+    assert path.read_text("utf-8") == "y,x"
 
 
 def test_a_checkpoint_of_format_1_opens(tmp_path):

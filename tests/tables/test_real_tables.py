@@ -74,6 +74,9 @@ def test_faults_are_named(way):
     ]:
         with pytest.raises(ValueError, match=message):
             way(SLEEP.assign(**changes))
+    accents = SLEEP["g"].map("é{}".format).mask(first, "e\N{COMBINING ACUTE ACCENT}308")
+    with pytest.warns(jaxrob.DataWarning, match=r"both 'e\\u0301308' and '\\xe9308'.*normalize"):
+        way(SLEEP.assign(g=accents))
     for label, message in [("s308 ", "both 'S308' and 's308 '"), ("", "a blank label")]:
         with pytest.warns(jaxrob.DataWarning, match=message):
             way(SLEEP.assign(g=SLEEP["g"].map("S{}".format).mask(first, label)))

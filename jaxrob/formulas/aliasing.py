@@ -20,18 +20,20 @@ class Aliasing:
 
     kept: NDArray
     relations: NDArray
+    products: NDArray  # the cross products of the kept columns
 
     @classmethod
     def of(cls, matrix: NDArray, names: list[str]) -> "Aliasing":
         """Keep each column that adds something to the earlier ones, as lme4 does."""
-        width = matrix.shape[1]
-        if _are_well_apart(matrix.T @ matrix):
-            return cls(np.ones(width, bool), np.empty((width, 0)))
+        width, products = matrix.shape[1], matrix.T @ matrix
+        if _are_well_apart(products):
+            return cls(np.ones(width, bool), np.empty((width, 0)), products)
         # Taking the means out first keeps a far origin from blurring the factorisation.
         means = matrix.mean(axis=0)
         centred = np.asarray(np.linalg.qr(matrix - means, mode="r"))
         compact = np.vstack([np.sqrt(len(matrix)) * means, centred])
-        return cls(*_eliminate(compact, np.linalg.norm(centred, axis=0), names))
+        kept, relations = _eliminate(compact, np.linalg.norm(centred, axis=0), names)
+        return cls(kept, relations, products[np.ix_(kept, kept)])
 
     def gaps(self, rows: NDArray) -> NDArray:
         """By how much each row misses each relation, with rounding set to zero."""
@@ -46,9 +48,9 @@ class Aliasing:
         return np.where(self.gaps(rows).any(axis=1, keepdims=True), np.nan, rows[:, self.kept])
 
 
-def triangle_of(matrix: NDArray) -> NDArray:
+def triangle_of(matrix: NDArray, products: NDArray | None = None) -> NDArray:
     """The R, with a positive diagonal, of the QR factorisation of independent columns."""
-    products = matrix.T @ matrix
+    products = matrix.T @ matrix if products is None else products
     if _are_well_apart(products):
         return np.linalg.cholesky(products).T
     triangle = np.asarray(np.linalg.qr(matrix, mode="r"))

@@ -69,7 +69,8 @@ def profile_ratio(
     # A profile also ends as it nears the hull, where a typical value has lost 90% of its mass.
     near_hull = ratio > 5 * jnp.sum(equations.estimating_values(solved.theta)[1])
     is_outside = (walk.ending == int(Ending.AT_EDGE)) | (is_lost & near_hull)
-    return jnp.where(is_outside, jnp.inf, jnp.where(is_lost, jnp.nan, ratio))
+    ratio = jnp.where(is_outside, jnp.inf, jnp.where(is_lost, jnp.nan, ratio))
+    return jnp.where(solved.scores_span, ratio, jnp.nan)
 
 
 @compiled("count")

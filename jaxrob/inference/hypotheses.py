@@ -81,8 +81,7 @@ class Null:
     def value(self, statistic: str, at: str) -> Value:
         """One statistic, with K and J ``at`` the "estimate" or the "null"."""
         if statistic == "empirical":
-            ratio = self._empirical_ratio(by_component=False)
-            return _plain(jnp.where(self._is_testable, ratio, jnp.nan), self.positions)
+            return _plain(self._empirical_ratio(by_component=False), self.positions)
         matrices = self.matrices(statistic, at) if at == "null" else self.solved.information
         null = None if statistic == "wald" else self.constrained(statistic, at)
         spread = None
@@ -131,10 +130,6 @@ class Null:
     @functools.cached_property
     def _constraints(self) -> _Constraints:
         return _constraints(self.objective.space, self.solved.theta, self.positions, self.values)
-
-    @property
-    def _is_testable(self) -> Array | bool:
-        return self.solved.leverage is None or is_testable(self.solved, self.interest)
 
 
 information_at, _component_variability = compiled()(information), compiled()(component_variability)

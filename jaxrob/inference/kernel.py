@@ -37,6 +37,13 @@ class Solved(NamedTuple):
         """Whether this is a minimum with a finite covariance."""
         return self.outcome == int(Outcome.CONVERGED)
 
+    @property
+    def scores_span(self) -> Any:
+        """Whether the clusters' scores vary in every direction, as an empirical likelihood needs."""
+        if self.leverage is None:
+            return True
+        return (self.leverage.count > len(self.theta)) & ~self.leverage.lone.any()
+
     def variances(self, contrasts: Any) -> Any:
         """Of each row of ``contrasts`` times θ; NaN where the clusters cannot show it."""
         variances = ((contrasts @ self.covariance) * contrasts).sum(axis=-1)
@@ -68,12 +75,11 @@ def settle(objective: Objective, minimum: Array, outcome: Array) -> Solved:
     covariance = matrices.sandwich
     faults = {}
     if functions.log_density is not None:
-        densities = _log_densities_near(*jax.lax.stop_gradient((objective, theta, covariance)))
-        faults[IMPOSSIBLE] = jnp.any(~jnp.isfinite(densities[0]))
-        # A bounded rule's slope rounds to zero where responses are certain. That is no minimum if
-        # a tiny part of a standard error makes one of them unlikely.
-        is_certain = jnp.abs(densities[0]) < _ROUNDS_TO_CERTAIN
-        faults[Outcome.RUNS_AWAY] = jnp.any(is_certain & (densities[1:] < -1))
+        densities = objective.each(functions.log_density, theta)
+        faults[IMPOSSIBLE] = jnp.any(~jnp.isfinite(densities))
+        faults[Outcome.RUNS_AWAY] = _is_on_plateau(
+            *jax.lax.stop_gradient((objective, theta, covariance, densities))
+        )
     if functions.diverges is not None:
         faults[DIVERGES] = jnp.any(objective.each(functions.diverges, jax.lax.stop_gradient(theta)))
     usable = jnp.all(jnp.isfinite(covariance)) & jnp.all(jnp.diag(covariance) >= 0)
@@ -83,9 +89,21 @@ def settle(objective: Objective, minimum: Array, outcome: Array) -> Solved:
     return Solved(eta, theta, value, matrices, covariance, shares, outcome, leverage)
 
 
-def _log_densities_near(objective: Objective, theta: Array, covariance: Array) -> Array:
-    """Of each row: at θ, and a nudge to either side of it."""
-    places = theta + _NUDGE * np.array([[0], [1], [-1]]) * jnp.nan_to_num(
-        jnp.diag(covariance) ** 0.5
+def _is_on_plateau(
+    objective: Objective, theta: Array, covariance: Array, densities: Array
+) -> Array:
+    """A bounded rule's slope rounds to zero where responses are certain.
+
+    That is no minimum, if a tiny part of a standard error makes one of them unlikely.
+    """
+    is_certain = jnp.abs(densities) < _ROUNDS_TO_CERTAIN
+
+    def turns_unlikely(side: Array) -> Array:
+        nudged = theta + side * _NUDGE * jnp.nan_to_num(jnp.diag(covariance) ** 0.5)
+        return jnp.any(is_certain & (objective.each(objective.functions.log_density, nudged) < -1))
+
+    return jax.lax.cond(
+        is_certain.any(),
+        lambda: jax.lax.map(turns_unlikely, np.array([1.0, -1.0])).any(),
+        lambda: jnp.array(False),
     )
-    return jax.lax.map(lambda at: objective.each(objective.functions.log_density, at), places)

@@ -120,23 +120,26 @@ def _high_leverages(
     codes = np.arange(clusters) if objective.clusters is None else objective.clusters.codes
 
     def curvature(directions: Array) -> Array:
-        """One copy of each cluster's Hessian, times its own direction."""
+        """One copy of each cluster's Hessian times a direction, which is its own or common."""
 
         def of_unit(direction: Array, unit: Any) -> Array:
             return jax.jvp(lambda at: jax.grad(loss)(at, unit), (theta,), (direction,))[1]
 
-        products, counts = objective.by_cluster(
-            jax.vmap(of_unit)(directions[codes], objective.units)
-        )
+        if directions.ndim == 1:
+            products = jax.vmap(of_unit, (None, 0))(directions, objective.units)
+        else:
+            products = jax.vmap(of_unit)(directions[codes], objective.units)
+        products, counts = objective.by_cluster(products)
         return products * jnp.minimum(counts, 1.0)[:, None]
 
-    def add_to_trace(total: Array, axis: Array) -> tuple[Array, None]:
-        return total + curvature(jnp.broadcast_to(axis, (clusters, len(axis)))) @ axis, None
+    def add_squares(total: Array, axis: Array) -> tuple[Array, None]:
+        return total + jnp.sum((curvature(axis) @ whitening.T) ** 2, axis=1), None
 
-    traces = jax.lax.scan(add_to_trace, jnp.zeros(clusters), whitening)[0]
-    # The traces add up to the number of parameters, which bounds how many can be large.
+    # No leverage exceeds the root of the sum of their squares.
+    squares = jax.lax.scan(add_squares, jnp.zeros(clusters), whitening)[0]
+    is_high = is_convex & (squares > usual**2)
+    # The leverages add up to the number of parameters, which bounds how many can be large.
     most = min(clusters, int(size / _NEGLIGIBLE))
-    is_high = is_convex & (traces > usual)
     (chosen,) = jnp.nonzero(is_high, size=most, fill_value=clusters)
 
     def multiply(vectors: Array) -> Array:

@@ -26,6 +26,7 @@ _FARTHEST = 1e9  # in standard errors
 _MAX_STEPS = 500
 _FIRST_STRIDE = 0.5  # in standard errors, which is well short of any ridge
 _PEAK_ERROR = 1e-6  # by how much a walk may miss the top of a ridge, in the root
+_BEYOND_DOUBT = 8.3  # a root whose tail is under 1e-16; the exact height of a ridge is then idle
 CERTAIN = 39.0  # a root from which the normal tail rounds to zero
 _MEASURES = ("root", "score", "ratio")
 
@@ -136,6 +137,7 @@ def _may_hide_peak(walk: Walk, here: Point) -> Array:
     """Whether a step is to be tried again shorter. Over a parabola's top, half the rise is lost."""
     foreseen = walk.slope * (here.distance - walk.last.distance)
     could_matter = (foreseen > _PEAK_ERROR) & (walk.last.root + foreseen > walk.peak.root)
+    could_matter &= walk.peak.root < _BEYOND_DOUBT
     could_matter &= here.distance > _FIRST_STRIDE  # the slope at the estimate is only a guess
     return could_matter & (here.root - walk.last.root < foreseen / 2)
 
@@ -284,6 +286,8 @@ def strongest_minimum(
     walk = _walk(*fit, fixed_interest, along, _setting_out(fit[1]), direction, goal, jnp.inf)
 
     has_peak = walk.is_past_peak & (walk.ending == int(Ending.ARRIVED))
+    if not interest.fixes_all(space):  # what was seen before the profile was lost still stands
+        has_peak |= walk.ending == int(Ending.LOST)
     target = jnp.where(has_peak, origin + walk.peak.distance * direction, target)
     if interest.fixes_all(space):
         eta, walk = interest.placed(target), walk._replace(ending=_setting_out(solved).ending)
@@ -297,7 +301,7 @@ def strongest_minimum(
 def signed_root(
     objective: Objective, solved: Solved, interest: Interest, value: Array, along: Along
 ) -> Array:
-    """q at ψ = ``value``, with its derivatives; NaN if the profile is lost."""
+    """q at ψ = ``value``, with its derivatives; NaN if the fit failed."""
     estimate = interest(objective.space, solved.eta)
     target = interest.target(objective.space, value)
     outside = jnp.isinf(target)
@@ -305,8 +309,7 @@ def signed_root(
         objective, solved, interest, jnp.where(outside, estimate, target), along
     )
     size = _beyond(outside, walk, size_of(objective, solved, interest, along, eta, loss))
-    is_lost = walk.ending == int(Ending.LOST)
-    return jnp.where(is_lost, jnp.nan, jnp.sign(estimate[0] - target) * size)
+    return jnp.where(solved.converged, jnp.sign(estimate[0] - target) * size, jnp.nan)
 
 
 def _beyond(outside: Array, walk: Walk, root: Array) -> Array:

@@ -240,8 +240,11 @@ class Fit(Tested):
         return self._estimate().solved
 
     def _require_every_error(self) -> None:
-        if self.converged and self.bse.isna().any():
-            raise FitError("That needs a standard error for each parameter, and some have none.")
+        if self._objective.space.undetermined or not self._solved.scores_span:
+            raise FitError(
+                "That likelihood needs an estimate of each parameter, more clusters than "
+                "parameters, and no row or cluster that decides one alone. Use conf_int or test."
+            )
 
     def _minimum(self) -> kernel.Solved:
         if self._objective.functions.equations is not None:

@@ -57,12 +57,8 @@ class Tested(Fitted):
         method = Method.read(estimate.objective, statistic, at, reference, count, seed)
         hypothesis = estimate.null(null)
         result = _run(hypothesis, method)
-        if np.isnan(result.pvalue) and not is_testable(estimate.solved, hypothesis.interest):
-            raise FitError(
-                "The clusters are too few to test that null: they must outnumber its parameters, "
-                "and none may decide one of those alone. Test fewer."
-            )
         if np.isnan(result.pvalue):
+            _require_enough_clusters(hypothesis, method)
             raise FitError(
                 "The loss has no minimum under that null, or K is not positive there. Try "
                 "statistic='wald', with at='estimate'."
@@ -201,6 +197,19 @@ class Tested(Fitted):
             return point(np.where(step == 0, 0.0, np.copysign(np.inf, step)))
 
         return np.array([crossing(step) for step in steps])
+
+
+def _require_enough_clusters(null: Null, method: Method) -> None:
+    if not is_testable(null.solved, null.interest):
+        raise FitError(
+            "The clusters are too few to test that null: they must outnumber its parameters, and "
+            "none may decide one of those alone. Test fewer."
+        )
+    if method.statistic.startswith("empirical") and not null.solved.scores_span:
+        raise FitError(
+            "An empirical likelihood needs more clusters than parameters, and no row or cluster "
+            "that decides one alone. Use the default statistic."
+        )
 
 
 def _run(null: Null, method: Method) -> TestResult:

@@ -30,6 +30,7 @@ class Design:
     parts: Formula
     fixed: FixedPart
     units: Units
+    triangle: NDArray  # the R of the QR factorisation of "x"
     basis: NDArray | None  # the formula's coefficients are this times those of "x"
     separation: Separation | None = None
 
@@ -58,10 +59,9 @@ class Design:
         fixed = FixedPart.of(parts, table, counted=case_weights > 0)
         for name in set(reserved) & set(fixed.names):
             raise ValueError(f"The covariate {name!r} has the name of a parameter. Rename it.")
-        basis = whitening(fixed.values)
-        x = fixed.values if basis is None else fixed.values @ basis
+        x, triangle, basis = _whitened(fixed.values, fixed.aliasing.products)
         rows = {"x": x, "offset": fixed.offset(), "y": fixed.y}
-        return cls(parts, fixed, Units(rows, case_weights, table, clusters), basis)
+        return cls(parts, fixed, Units(rows, case_weights, table, clusters), triangle, basis)
 
     @property
     def names(self) -> list[str]:
@@ -102,9 +102,8 @@ class Design:
 
     def least_squares(self, values: NDArray) -> NDArray:
         """The coefficients of "x" that fit ``values`` less the offset."""
-        x = self.units.data["x"]
-        triangle, right = triangle_of(x), (values - self.units.data["offset"]) @ x
-        return np.linalg.solve(triangle, np.linalg.solve(triangle.T, right))
+        right = (values - self.units.data["offset"]) @ self.units.data["x"]
+        return np.linalg.solve(self.triangle, np.linalg.solve(self.triangle.T, right))
 
     def without_separated(self, sides: NDArray) -> "Design | None":
         """The design in the limit where separated rows are certain, if there are any."""
@@ -119,13 +118,12 @@ class Design:
                 "coefficient has a finite estimate. Drop a term, or add a penalty with fit_loss."
             )
         separation = Separation.of(self.fixed.values, sides * counted, rows, self.fixed.names)
-        x = self.fixed.values[:, separation.aliasing.kept] * ~rows[:, None]
-        basis = whitening(x[~rows])
+        x = np.zeros((len(rows), separation.aliasing.kept.sum()))
+        others = self.fixed.values[np.ix_(~rows, separation.aliasing.kept)]
+        x[~rows], triangle, basis = _whitened(others, separation.aliasing.products)
         offset = np.where(rows, _CERTAIN * sides, self.units.data["offset"])
-        data = self.units.data | {"x": x if basis is None else x @ basis, "offset": offset}
-        return replace(
-            self, units=replace(self.units, data=data), basis=basis, separation=separation
-        )
+        units = replace(self.units, data=self.units.data | {"x": x, "offset": offset})
+        return Design(self.parts, self.fixed, units, triangle, basis, separation)
 
     def new_rows(self, data: Any, *, response: bool = True) -> Units:
         """Other rows, with or without their response. One whose mean has no estimate has NaN."""
@@ -140,6 +138,13 @@ class Design:
         if response:
             rows["y"] = self.fixed.response.read(table)[:, 0]
         return Units(rows, np.ones(len(table)), table)
+
+
+def _whitened(x: NDArray, products: NDArray) -> tuple[NDArray, NDArray, NDArray | None]:
+    """The columns to fit, their triangle and their basis."""
+    triangle = triangle_of(x, products)
+    basis = whitening(x, triangle)
+    return (x, triangle, None) if basis is None else (x @ basis, triangle @ basis, basis)
 
 
 def linear_predictor(theta: Any, rows: Any) -> Any:

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jaxrob.formulas.aliasing import triangle_of
 from jaxrob.formulas.fixed import predictors
 from jaxrob.inference.assembly import build_objective, solve
 from jaxrob.inference.calibration import Student
@@ -52,7 +51,8 @@ class PredictingFit(Fit):
         design, plain = self._design, super()._replication
         covariates = predictors(design.parts, design.units.table.columns)
         replication = plain.of_formula(design.fixed.response, design.units.table, covariates)
-        return replace(replication, may_separate=bool(np.all(plain.outcomes % 1 == 0)))
+        is_counted = self._mean is not np.positive and bool(np.all(plain.outcomes % 1 == 0))
+        return replace(replication, may_separate=is_counted)
 
     @property
     def fittedvalues(self) -> pd.Series:
@@ -143,8 +143,7 @@ def fit_pairs(
     require_cluster_weights(design.units)
     units = replace(design.units, data=design.units.data | columns)
     space, start = design.parameters(beta, further)
-    x = units.data["x"]
-    leverages = np.sum((x @ np.linalg.inv(triangle_of(x))) ** 2, axis=1)
+    leverages = np.sum((units.data["x"] @ np.linalg.inv(design.triangle)) ** 2, axis=1)
     has_leverage = np.bincount(units.codes, leverages).max() > _DECISIVE
     objective = build_objective(
         space, units, functions, information, "y", pairs=pairs, has_leverage=has_leverage

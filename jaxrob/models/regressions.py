@@ -47,7 +47,8 @@ def _gamma(linear: Array, shape: Array) -> families.Gamma:
 
 
 def _expit(linear: NDArray) -> NDArray:
-    return np.exp(-np.logaddexp(0, -linear))
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-linear))
 
 
 _FAMILIES = {

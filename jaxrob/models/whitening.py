@@ -9,14 +9,17 @@ from jaxrob.formulas.aliasing import triangle_of
 # as they are, since the search for a minimum reads zeros and outliers from them.
 _NEARLY_DEPENDENT = 0.02
 _FAR = 20.0  # in median absolute deviations; a row beyond that counts for less
-_SAMPLED_ROWS = 4096  # enough for a median
+_SAMPLED_ROWS = 256  # enough for a median
 
 
-def whitening(x: NDArray) -> NDArray | None:
-    """An upper triangular T such that ``x @ T`` is well conditioned, or None if ``x`` is."""
+def whitening(x: NDArray, triangle: NDArray) -> NDArray | None:
+    """An upper triangular T such that ``x @ T`` is well conditioned, or None if ``x`` is.
+
+    ``triangle`` is the R of its QR factorisation.
+    """
     shares = _shares(x)
-    weighted = x if shares.min() == 1 else x * shares[:, None]
-    triangle = triangle_of(weighted)
+    if shares.min() < 1:
+        triangle = triangle_of(x * shares[:, None])
     lengths, left = np.linalg.norm(triangle, axis=0), np.diag(triangle)
     is_dependent = left < _NEARLY_DEPENDENT * lengths
     if not is_dependent.any():
@@ -27,11 +30,12 @@ def whitening(x: NDArray) -> NDArray | None:
 
 def _shares(x: NDArray) -> NDArray:
     """One mistyped date must not hide that the others lie far from zero, nor set their centre."""
+    some = x[:: len(x) // _SAMPLED_ROWS | 1]
+    middles = np.median(some, axis=0)
+    reaches = _FAR * np.median(np.abs(some - middles), axis=0)
+    farthest = np.maximum(x.max(axis=0) - middles, middles - x.min(axis=0))
     shares = np.ones(len(x))
-    for column in x.T:
-        some = column[:: len(x) // _SAMPLED_ROWS | 1]
-        middle = np.median(some)
-        reach = _FAR * np.median(np.abs(some - middle))
-        if reach > 0 and max(column.max() - middle, middle - column.min()) > reach:
-            shares = np.minimum(shares, reach / np.maximum(np.abs(column - middle), reach))
+    for j in np.flatnonzero((reaches > 0) & (farthest > reaches)):
+        distances = np.maximum(np.abs(x[:, j] - middles[j]), reaches[j])
+        shares = np.minimum(shares, reaches[j] / distances)
     return shares

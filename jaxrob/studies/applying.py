@@ -139,16 +139,21 @@ class Application:
     def finish(self, chunk: tuple[list[Outcomes], Any]) -> list[Outcomes]:
         """Fill in the blanks of some replicates, from their drawn outcomes."""
         results, drawn = jax.tree.map(np.array, chunk)
-        for row in range(len(jax.tree.leaves(drawn)[0])):
+        # What runs in Python has NaN so far, like what failed.
+        missing = {
+            name: np.isnan(jax.tree.leaves(columns)).any(axis=0)
+            for name, columns in zip(self.methods, results, strict=True)
+            if name in self.blanks or name in self.retried
+        }
+        by_name = dict(zip(self.methods, results, strict=True))
+        for row in np.flatnonzero(np.any(list(missing.values()), axis=0)):
             y = jax.tree.map(lambda leaf, row=row: leaf[row], drawn)
             # Methods with the same function share its result.
             fit = functools.cache(lambda function, y=y: function(self.trials.placing(y)))
-            for name, columns in zip(self.methods, results, strict=True):
-                has_failed = any(np.isnan(leaf[row]) for leaf in jax.tree.leaves(columns))
-                if name in self.blanks or (name in self.retried and has_failed):
-                    for label, outputs in self._attempt(name, y, fit).items():
-                        for output, column in columns.get(label, {}).items():
-                            column[row] = outputs.get(output, np.nan)
+            for name in (name for name, rows in missing.items() if rows[row]):
+                for label, outputs in self._attempt(name, y, fit).items():
+                    for output, column in by_name[name].get(label, {}).items():
+                        column[row] = outputs.get(output, np.nan)
         return results
 
     def _attempt(self, name: str, y: Any, fit: Callable[[FitFunction], Any]) -> Outcomes:

@@ -59,6 +59,13 @@ def test_an_effect_for_each_cluster_leaves_the_slope_its_t_test(groups):
             ask()
 
 
+def test_an_empirical_likelihood_is_refused_where_scores_do_not_vary():
+    fit = models.regression("y ~ x + C(g)", grouped(8, 6, 1.0), score=scores.log, cluster="g")
+    for ask in (lambda: fit.test({"x": 0.0}, "empirical"), fit.empirical_loglik):
+        with pytest.raises(FitError, match="more clusters than parameters"):
+            ask()
+
+
 def test_a_probit_coefficient_of_one_cluster_has_no_standard_error():
     data = grouped(40, 8, 0.5).assign(y=lambda d: d.y > 0, first=lambda d: d.g == 0)
     fit = models.pairwise_probit("y ~ x + first", data, cluster="g")

@@ -39,7 +39,7 @@ class Solved(NamedTuple):
 
     @property
     def scores_span(self) -> Any:
-        """Whether the clusters' scores vary in every direction, as an empirical likelihood needs."""
+        """Whether the clusters' scores vary in every direction, as their likelihood needs."""
         if self.leverage is None:
             return True
         return (self.leverage.count > len(self.theta)) & ~self.leverage.lone.any()

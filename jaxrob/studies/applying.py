@@ -140,7 +140,7 @@ class Application:
         """Fill in the blanks of some replicates, from their drawn outcomes."""
         results, drawn = jax.tree.map(np.array, chunk)
         # What runs in Python has NaN so far, like what failed.
-        missing = {
+        missing: dict[str, Any] = {
             name: np.isnan(jax.tree.leaves(columns)).any(axis=0)
             for name, columns in zip(self.methods, results, strict=True)
             if name in self.blanks or name in self.retried

@@ -25,6 +25,7 @@ from jaxrob.numerics.select import choose, first_that_holds
 _FARTHEST = 1e9  # in standard errors
 _MAX_STEPS = 500
 _FIRST_STRIDE = 0.5  # in standard errors, which is well short of any ridge
+_RUGGED_REACH = 30.0  # up to here a walk keeps that stride in a valley, which may hold more ridges
 _PEAK_ERROR = 1e-6  # by how much a walk may miss the top of a ridge, in the root
 _BEYOND_DOUBT = 8.3  # a root whose tail is under 1e-16; the exact height of a ridge is then idle
 CERTAIN = 39.0  # a root from which the normal tail rounds to zero
@@ -56,6 +57,7 @@ class Walk(NamedTuple):
     last: Point
     peak: Point  # where the root was largest
     slope: Array  # of the root, over the last step
+    drift: Array  # the slope of η
     ending: Array
     monotone: Array  # whether the loss has only risen
 
@@ -122,7 +124,7 @@ def size_of(
 def _setting_out(solved: Solved) -> Walk:
     ending = first_that_holds({Ending.ARRIVED: solved.converged}, Ending.LOST)
     estimate = Point(jnp.zeros(()), solved.eta, solved.value, jnp.zeros(()))
-    return Walk(estimate, estimate, jnp.ones(()), ending, jnp.array(True))
+    return Walk(estimate, estimate, jnp.ones(()), 0 * solved.eta, ending, jnp.array(True))
 
 
 def _stride(near: Point, rise: Array, bend: Array, level: Array | float) -> Array:
@@ -134,12 +136,17 @@ def _stride(near: Point, rise: Array, bend: Array, level: Array | float) -> Arra
 
 
 def _may_hide_peak(walk: Walk, here: Point) -> Array:
-    """Whether a step is to be tried again shorter. Over a parabola's top, half the rise is lost."""
+    """Whether the root rose too little. Over a parabola's top, half the rise is lost."""
     foreseen = walk.slope * (here.distance - walk.last.distance)
     could_matter = (foreseen > _PEAK_ERROR) & (walk.last.root + foreseen > walk.peak.root)
-    could_matter &= walk.peak.root < _BEYOND_DOUBT
-    could_matter &= here.distance > _FIRST_STRIDE  # the slope at the estimate is only a guess
     return could_matter & (here.root - walk.last.root < foreseen / 2)
+
+
+def _may_have_jumped(walk: Walk, here: Point, errors: Array) -> Array:
+    """Whether the other parameters left their course, as they do for another branch of minima."""
+    step = here.distance - walk.last.distance
+    surprise = jnp.max(jnp.abs(here.eta - walk.last.eta - step * walk.drift) / errors)
+    return (step > _PEAK_ERROR * here.distance) & (surprise > _FIRST_STRIDE + step / 4)
 
 
 def _moved(walk: Walk, here: Point, solved: Solved) -> Walk:
@@ -148,7 +155,8 @@ def _moved(walk: Walk, here: Point, solved: Solved) -> Walk:
     slack = 1e-6 * jnp.abs(near.value - solved.value) + 1e-12 * jnp.abs(here.value)
     monotone = walk.monotone & (here.value >= near.value - slack)
     peak = choose(here.root >= walk.peak.root, here, walk.peak)
-    return Walk(here, peak, slope, walk.ending, monotone)
+    drift = jnp.where(step > 0, (here.eta - near.eta) / step, walk.drift)
+    return Walk(here, peak, slope, drift, walk.ending, monotone)
 
 
 def _walk(
@@ -165,12 +173,16 @@ def _walk(
     origin = interest(objective.space, solved.eta)
     naive = interest.spreads(objective.space, solved.eta, solved.information)[0]
     bend = direction @ scaled_inverse(naive) @ direction
+    errors = jnp.sqrt(jnp.diag(solved.covariance)) / stretch(objective.space, solved.eta)
+    has_others = not interest.fixes_all(objective.space)
 
     def advance(state: _State) -> _State:
         walk, near, bracketed = state.walk, state.walk.last, jnp.isfinite(state.far)
         gap = state.far - near.distance
         stride = _stride(near, near.value - solved.value, bend, level)
-        if interest.fixes_all(objective.space):  # so that there is no minimum to lose on the way
+        in_valley = walk.is_past_peak & (near.distance < _RUGGED_REACH)
+        stride = jnp.where(in_valley, _FIRST_STRIDE, stride)
+        if not has_others:  # so that there is no minimum to lose on the way
             stride = jnp.where(jnp.isinf(level), goal - near.distance, stride)
         inside = gap * state.shortfall / (state.shortfall + state.excess)
         stride = jnp.where(bracketed, inside, stride)
@@ -181,7 +193,10 @@ def _walk(
         excess = here.root - level
 
         found = reached & converged & jnp.isfinite(here.root)
-        too_long = found & (excess < 0) & _may_hide_peak(walk, here)
+        too_long = (excess < 0) & _may_hide_peak(walk, here)
+        too_long |= has_others & _may_have_jumped(walk, here, errors)
+        # The slopes at the estimate are only guesses, so the first stride is trusted.
+        too_long &= (distance > _FIRST_STRIDE) & (walk.peak.root < _BEYOND_DOUBT)
         good = found & ~too_long
         on_level = (jnp.abs(excess) < 1e-9) | (gap < 1e-9 * (1 + near.distance))
         on_level |= (level == CERTAIN) & (excess > 0)

@@ -43,6 +43,8 @@ class Expression:
     def fit(cls, node: Node, table: Table) -> tuple["Expression", Any]:
         """The expression, and its value for each of the table's rows."""
         columns = columns_read(node, table.columns)
+        for name in columns:
+            table.check_values(name)
         expression = cls(node, columns, table, _Memory())
         given = {name: table.series(name) for name in columns}
         return expression, expression._run(given, table, is_fitting=True)

@@ -172,6 +172,20 @@ def _combine(*values: Any) -> NDArray:
     return np.concatenate([np.atleast_1d(value) for value in values])
 
 
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """R gives NA for a comparison with NaN, where Python would quietly answer."""
+
+    def checked(left: Any, right: Any) -> Any:
+        if np.any(pd.isna(left)) or np.any(pd.isna(right)):
+            raise ValueError("It compares a value that is not a number, like a negative one's log.")
+        # R would repeat the shorter side, which is never what was meant.
+        if np.ndim(left) and np.ndim(right) and len(left) != len(right):
+            raise ValueError("It compares a column with several values. Write %in%.")
+        return compare(left, right)
+
+    return checked
+
+
 def _is_in(x: Any, values: Any) -> pd.Series:
     return pd.Series(x).isin(np.atleast_1d(values))
 
@@ -218,12 +232,12 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["%", "%%"], np.mod),
     **dict.fromkeys(["&", "&&"], np.logical_and),
     **dict.fromkeys(["|", "||"], np.logical_or),
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
+    "==": _comparison(operator.eq),
+    "!=": _comparison(operator.ne),
+    "<": _comparison(operator.lt),
+    "<=": _comparison(operator.le),
+    ">": _comparison(operator.gt),
+    ">=": _comparison(operator.ge),
     "%in%": _is_in,
     ":": _whole_range,
     "index": _index,

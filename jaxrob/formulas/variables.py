@@ -13,7 +13,7 @@ from jaxrob.formulas.expressions import Expression, columns_read
 from jaxrob.formulas.functions import level_codes
 from jaxrob.formulas.syntax import Call, Name, Node
 from jaxrob.formulas.terms import FACTOR_FUNCTIONS, MOST_COLUMNS
-from jaxrob.tables.columns import Table, point_out_lookalikes, require_finite
+from jaxrob.tables.columns import Table, require_finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +168,8 @@ def _fit_factor(node: Node, expression: Expression | None, values: Any, table: T
     is_wrapped = isinstance(node, Call) and node.calls(*FACTOR_FUNCTIONS) and node.arguments
     source = node.arguments[0].label if isinstance(node, Call) and is_wrapped else label
     _require_usable_levels(source, levels, len(table))
-    point_out_lookalikes(source, levels)
+    if expression is None:
+        table.check_values(label)
     choice = getattr(values, "attrs", {}).get("contrasts")
     if choice is None:
         contrasts, names = np.eye(len(levels))[:, 1:], [f"{label}[T.{v}]" for v in levels[1:]]

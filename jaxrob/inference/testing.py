@@ -214,7 +214,7 @@ def _require_enough_clusters(null: Null, method: Method) -> None:
 
 def _run(null: Null, method: Method) -> TestResult:
     result, failures = references.test(null, method)
-    if failures:
+    if failures and not np.isnan(result.statistic):
         message = f"{failures} of {method.draws} bootstrap refits failed, and are left out."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return TestResult(*map(float, result))

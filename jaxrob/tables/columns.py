@@ -54,6 +54,14 @@ class Table:
             return pd.DataFrame(column)
         return pd.Series(column != 0 if name in self.logical else column)
 
+    def check_values(self, name: str) -> None:
+        """Refuse infinite numbers, and warn of labels that look mistyped."""
+        column = self.columns[name]
+        if isinstance(column, pd.Categorical):
+            point_out_lookalikes(name, column.categories)
+        else:
+            self.numbers(name)
+
     def check_covariate(self, name: str) -> None:
         """Stop a column that was hardly meant as a factor from becoming one."""
         column = self.columns[name]
@@ -76,7 +84,7 @@ class DataWarning(UserWarning):
 
 
 def point_out_lookalikes(name: str, labels: pd.Index) -> None:
-    """Warn of labels that are blank, or differ only in case, surrounding spaces or Unicode form."""
+    """Warn of labels that are blank, or differ only in case, Unicode form or their ends."""
     if labels.inferred_type not in ("string", "mixed", "mixed-integer"):
         return
     seen: dict[str, Any] = {}
@@ -85,9 +93,9 @@ def point_out_lookalikes(name: str, labels: pd.Index) -> None:
             problem = "a blank label, which counts as a level. If it is missing, make it None."
         elif (first := seen.setdefault(bare, label)) != label:
             # Two forms of one letter print alike, so show their code points.
-            is_form = str(first).strip().casefold() != str(label).strip().casefold()
+            is_form = _bare(str(first)) != _bare(str(label))
             shown = ascii if is_form else repr
-            cure = ".str.normalize('NFKC')" if is_form else ".str.strip().str.lower()"
+            cure = ".str.normalize('NFKC')" if is_form else ".str.strip(' .').str.lower()"
             problem = (
                 f"both {shown(first)} and {shown(label)}, which count as different levels. If they "
                 f"are the same, clean it with {cure}."
@@ -99,7 +107,11 @@ def point_out_lookalikes(name: str, labels: pd.Index) -> None:
 
 
 def _plainest(label: object) -> str:
-    return unicodedata.normalize("NFKC", str(label)).strip().casefold()
+    return _bare(unicodedata.normalize("NFKC", str(label)))
+
+
+def _bare(label: str) -> str:
+    return label.strip().rstrip(".").casefold()
 
 
 def column_names(data: Any) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jaxrob.tables.columns import Column, Table, point_out_lookalikes
+from jaxrob.tables.columns import Column, Table
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,7 @@ class Grouping:
             codes, cells = pd.factorize(codes * len(labels) + inner, sort=True)
             parts = [*(part[cells // len(labels)] for part in parts), labels[cells % len(labels)]]
         for name in columns:
-            if isinstance(column := table.columns[name], pd.Categorical):
-                point_out_lookalikes(name, column.categories)
-            else:
-                table.numbers(name)
+            table.check_values(name)
         return cls(columns, codes, parts)
 
     @property

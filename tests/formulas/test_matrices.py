@@ -115,6 +115,8 @@ def test_new_rows_without_a_value_are_refused(term, new, message):
     [
         ("np.log(z, dose)", r"write log\(x, base\)"),
         ("max(x, 0)", "pmax"),
+        ("I(log(x) > 0)", "not a number"),
+        ("I(f == c('low', 'mid'))", "Write %in%"),
         ("I(x - x[1])", "R counts rows from 1"),
         ("ifelse(is.na(x), 0, x)", "Fill the column"),
         ("I(f + t)", "'f' holds text"),

@@ -69,7 +69,7 @@ def test_faults_are_named(way):
         ({"x": SLEEP["x"].astype(object).mask(first, "n/a")}, "'x' holds text.*'n/a'"),
         ({"x": SLEEP["x"].map("−1 00{},5".format)}, "'x' holds text.*,5'"),
         ({"y": SLEEP["y"].mask(first, np.inf)}, "'y' is inf in row 0"),
-        ({"g": SLEEP["g"].mask(first, np.inf)}, "'g' is inf in row 0"),
+        ({"g": np.where(first, np.inf, SLEEP["g"])}, "'g' is inf in row 0"),
         ({"w": -SLEEP["w"]}, "'w' is -1.0"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -77,7 +77,11 @@ def test_faults_are_named(way):
     accents = SLEEP["g"].map("é{}".format).mask(first, "e\N{COMBINING ACUTE ACCENT}308")
     with pytest.warns(jaxrob.DataWarning, match=r"both 'e\\u0301308' and '\\xe9308'.*normalize"):
         way(SLEEP.assign(g=accents))
-    for label, message in [("s308 ", "both 'S308' and 's308 '"), ("", "a blank label")]:
+    for label, message in [
+        ("s308 ", "both 'S308' and 's308 '"),
+        ("S308.", r"and 'S308\.'"),
+        ("", "a blank label"),
+    ]:
         with pytest.warns(jaxrob.DataWarning, match=message):
             way(SLEEP.assign(g=SLEEP["g"].map("S{}".format).mask(first, label)))
 

@@ -107,8 +107,12 @@ def _cut(
     if labels is False:
         return pd.Series(codes + 1)
     if labels is None:
-        shape = "({:g},{:g}]" if right else "[{:g},{:g})"
-        labels = list(map(shape.format, ends[:-1], ends[1:]))
+        # As in R, with three digits, or as many more as tell the breaks apart.
+        spellings = ([f"{end:.{digits}g}" for end in ends] for digits in range(3, 18))
+        shown = next((texts for texts in spellings if len(set(texts)) == len(ends)), None)
+        if shown is None:
+            raise ValueError("Two of its breaks are equal. Give fewer.")
+        labels = list(map(("({},{}]" if right else "[{},{})").format, shown[:-1], shown[1:]))
     return pd.Series(pd.Categorical.from_codes(codes, labels, ordered=True))
 
 
@@ -290,6 +294,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cut": _cut,
     "as.numeric": _as_numeric,
     "as.integer": lambda x, *, _state: np.trunc(_as_numeric(x, _state=_state)).astype(int),
+    "as.character": lambda x: pd.Series(x).astype(object).map(str),
     "as.logical": lambda x: _as_numeric(x, _state={"is_factor": False}) != 0,
     # Bases
     "ns": _natural_spline,

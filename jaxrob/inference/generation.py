@@ -36,6 +36,7 @@ class Replication:
     kept: NDArray  # which of the user's rows they are from
     refit: Callable[[Any, bool], Any]  # from outcomes, with the search or without, to an estimate
     inverse: Inverse | None  # from responses to the column that gives them, if it is known
+    weights: NDArray
     left_side: Node | None = None
     is_repeatable: bool = True  # whether the fit chose nothing else from its outcomes
     is_drawable: bool = True  # whether any outcomes of its model could have come from data
@@ -55,6 +56,11 @@ class Replication:
             is_repeatable=self.is_repeatable and is_free,
             is_drawable=is_free,
         )
+
+    @property
+    def is_weighted_by_response(self) -> bool:
+        """Whether other outcomes would bring other weights, which a refit keeps as they are."""
+        return any(np.allclose(v, self.weights, atol=0) for _, v in self.columns() if v.ndim == 1)
 
     def has_scale_of(self, other: "Replication") -> bool:
         """Whether both make the same kind of outcomes of a column, as the same left side does."""

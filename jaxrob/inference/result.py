@@ -228,6 +228,7 @@ class Fit(Tested):
             kept=self._units.table.kept,
             refit=refit,
             inverse=None if name is None else Inverse(name),
+            weights=self._units.weights,
             is_repeatable=not (source.is_rule_chosen or objective.space.undetermined),
         )
 

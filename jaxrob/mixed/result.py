@@ -362,7 +362,9 @@ class MixedFit(Summarised):
     @property
     def _replication(self) -> Replication:
         frame = self._frame
-        plain = Replication(frame.response, frame.table.kept, lambda y, _: self.estimator(y), None)
+        plain = Replication(
+            frame.response, frame.table.kept, lambda y, _: self.estimator(y), None, frame.weights
+        )
         covariates = predictors(frame.parts, frame.table.columns)
         return plain.of_formula(frame.fixed.response, frame.table, covariates)
 

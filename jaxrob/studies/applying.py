@@ -38,7 +38,7 @@ class Trials:
         if function not in self.plain:
             return False
         own, model = self.replication(function), self.replication(self.model)
-        if not (own.is_repeatable and own.has_scale_of(model)):
+        if not own.is_repeatable or own.is_weighted_by_response or not own.has_scale_of(model):
             return False
         if self.model in self.plain:
             return own.has_outcomes_of(model)

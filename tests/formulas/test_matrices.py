@@ -75,6 +75,8 @@ def test_names_and_columns_are_formulaics(terms):
         ("I(g.map(x.groupby(g).mean()))", DATA.x.groupby(DATA.g).transform("mean")),
         ("np.digitize(z, np.quantile(z, [0.5]))", DATA.z >= DATA.z.median()),
         ("I(~flag)", ~DATA.flag),
+        ("as.numeric(as.character(factor(dose)))", DATA.dose),
+        ("cut(count + 2e7, c(2e7, 2e7 + 100, 2e7 + 999))", DATA["count"] > 100),
         ("exp(flag)", np.exp(1.0 * DATA.flag)),
         ("np.power(count, 10)", DATA["count"] ** 10.0),
         ("count.pow(11)", DATA["count"] ** 11.0),

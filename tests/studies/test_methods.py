@@ -82,7 +82,8 @@ def test_only_what_is_proven_joins_the_batch():
         lambda data: models.regression("y ~ x", data, score=scores.tsallis(efficiency=0.9)),
     ]
     proven = [plain, least_squares("y ~ 1"), lambda d: plain({"y": d["y"], "x": d.x})]
-    trials = Trials(LINE, proven + others, None)
+    others.append(lambda data: models.regression("y ~ x", data, score=scores.log, weights="y"))
+    trials = Trials(LINE.assign(y=LINE.y + 10), proven + others, None)
     assert [trials.is_batched(f) for f in proven + others] == [True] * 3 + [False] * len(others)
 
 

@@ -15,6 +15,7 @@ from jaxrob.inference.objective import Function, Functions, Objective
 from jaxrob.numerics.matrices import inner, matmul, scaled_inverse
 from jaxrob.numerics.newton import expand
 
+_RIDGE = 1e-12  # for a level whose rows are all rejected, or fitted exactly
 KINDS = ("weighted", "expected", "empirical", "outer")
 
 
@@ -197,11 +198,11 @@ def outlyingness(objective: Objective, theta: Array) -> Array:
 def relative_pull(objective: Objective, theta: Array, outlying: Array) -> Array:
     """The length of a unit's score over that of its likelihood score, up to the central units'."""
     central, functions = objective.weights * (1 - outlying), objective.functions
-    own, likelihood = (
-        objective.scores(f, theta) ** 2 for f in (functions.loss, functions.log_density)
-    )
-    metric = 1 / jnp.maximum(central @ likelihood, 1e-300)
-    own, likelihood = own @ metric, likelihood @ metric
+    own, likelihood = (objective.scores(f, theta) for f in (functions.loss, functions.log_density))
+    # Lengths in the whole of the likelihood's information do not depend on a covariate's origin.
+    products = inner(central[:, None] * likelihood, likelihood)
+    metric = scaled_inverse(products + jnp.diag(_RIDGE * jnp.diag(products) + 1e-200))
+    own, likelihood = (jnp.sum(matmul(s, metric) * s, axis=1) for s in (own, likelihood))
     ratio = (own / (central @ own) + 1e-300) / (likelihood / (central @ likelihood) + 1e-100)
     return jnp.sqrt(jnp.minimum(ratio, 1.0))
 

@@ -172,14 +172,13 @@ def test_no_separated_refit_converges(score):
 def test_a_far_origin_changes_nothing(terms, origin):
     data = line_data(rows=60).assign(u=np.arange(60) % 25, f=np.arange(60) % 2 == 0)
     near, far = (
-        models.regression(f"y ~ x + {terms}", data.assign(u=data.u + o), information="expected")
-        for o in (0, origin)
+        models.regression(f"y ~ x + {terms}", data.assign(u=data.u + o)) for o in (0, origin)
     )
     new = data[:3].assign(u=data.u + origin)
     assert_allclose(far.predict_interval(new), near.predict_interval(data[:3]), atol=1e-5)
     same = ["x", near.params.index[-2], "sigma"]
     for read in (lambda fit: fit.conf_int(), lambda fit: fit.bse, lambda fit: fit.influence().T):
-        assert_allclose(read(far).loc[same], read(near).loc[same], rtol=1e-4)
+        assert_allclose(read(far).loc[same], read(near).loc[same], rtol=1e-5, atol=1e-6)
     null = {name: 0.0 for name in near.params.index if "u" in name}
     assert far.test(null).pvalue == pytest.approx(near.test(null).pvalue, rel=1e-4)
     assert_allclose(far.refit([data.y]).params.iloc[0], far.params, rtol=1e-5)

@@ -27,6 +27,8 @@ _MAX_STEPS = 500
 _FIRST_STRIDE = 0.5  # in standard errors, which is well short of any ridge
 _RUGGED_REACH = 30.0  # up to here a walk keeps that stride in a valley, which may hold more ridges
 _PEAK_ERROR = 1e-6  # by how much a walk may miss the top of a ridge, in the root
+_SHORTEST_STEP = 1e-6  # relative to the distance; it is trusted, to get past the end of a branch
+_LEAST_CAUTION = 1e-7  # the share of a stride below which a failure is final
 _BEYOND_DOUBT = 8.3  # a root whose tail is under 1e-16; the exact height of a ridge is then idle
 CERTAIN = 39.0  # a root from which the normal tail rounds to zero
 _MEASURES = ("root", "score", "ratio")
@@ -146,7 +148,7 @@ def _may_have_jumped(walk: Walk, here: Point, errors: Array) -> Array:
     """Whether the other parameters left their course, as they do for another branch of minima."""
     step = here.distance - walk.last.distance
     surprise = jnp.max(jnp.abs(here.eta - walk.last.eta - step * walk.drift) / errors)
-    return (step > _PEAK_ERROR * here.distance) & (surprise > _FIRST_STRIDE + step / 4)
+    return surprise > _FIRST_STRIDE + step / 4
 
 
 def _moved(walk: Walk, here: Point, solved: Solved) -> Walk:
@@ -186,7 +188,10 @@ def _walk(
             stride = jnp.where(jnp.isinf(level), goal - near.distance, stride)
         inside = gap * state.shortfall / (state.shortfall + state.excess)
         stride = jnp.where(bracketed, inside, stride)
-        distance = jnp.minimum(near.distance + state.caution * stride, goal)
+        # Right where a branch of minima ends, none converges. So the last try leaps over that spot.
+        shortest, is_last_try = _SHORTEST_STEP * (1 + near.distance), state.caution < _LEAST_CAUTION
+        step = jnp.where(is_last_try, jnp.minimum(shortest, gap), state.caution * stride)
+        distance = jnp.minimum(near.distance + step, goal)
         target = origin + distance * direction
         eta, value, reached, converged = hold(objective, solved, interest, near.eta, target)
         here = Point(distance, eta, value, size_of(objective, solved, interest, along, eta, value))
@@ -197,11 +202,13 @@ def _walk(
         too_long |= has_others & _may_have_jumped(walk, here, errors)
         # The slopes at the estimate are only guesses, so the first stride is trusted.
         too_long &= (distance > _FIRST_STRIDE) & (walk.peak.root < _BEYOND_DOUBT)
+        too_long &= step > shortest
         good = found & ~too_long
         on_level = (jnp.abs(excess) < 1e-9) | (gap < 1e-9 * (1 + near.distance))
         on_level |= (level == CERTAIN) & (excess > 0)
+        on_level |= is_last_try & (gap < 2 * shortest)  # the root jumps over the level there
         crossed = good & (excess > 0) & ~on_level
-        moved, stalled = good & ~crossed, ~found & (state.caution < 1e-7)
+        moved, stalled = good & ~crossed, ~found & is_last_try
         endings = {
             Ending.ARRIVED: moved & (on_level | (distance >= goal * (1 - 1e-15))),
             Ending.LEVELS_OFF: moved & (distance >= _FARTHEST) & jnp.isinf(goal),

@@ -128,3 +128,22 @@ def test_a_score_test_does_not_forgive_a_far_null(fit):
         pvalue = fit.confidence("b", pivot="score").pvalue(value)
         assert fit.test({"b": value}, "score").pvalue == pytest.approx(pvalue, rel=1e-3)
         assert pvalue < 1e-3
+
+
+def test_an_interval_goes_on_where_a_branch_of_minima_ends():
+    """In small samples the spherical score often has two minima in σ, and one of them vanishes."""
+
+    def fit_spherical(data):
+        return jaxrob.fit(
+            lambda p, row: families.Normal(p["mu"], p["sigma"]),
+            data,
+            response="y",
+            score=lambda dist, y: -jnp.exp(dist.log_prob(y)) / jnp.sqrt(dist.power_integral(2.0)),
+            init={"mu": 0.0, "sigma": jaxrob.positive(1.0)},
+        )
+
+    scenario = jaxrob.studies.Scenario(line_data(rows=20), {"mu": 0.0, "sigma": 1.0})
+    study = jaxrob.studies.run({"a": scenario}, {"rule": fit_spherical}, 4000, targets="mu")
+    fits = study.replicates.dropna()
+    assert len(fits) > 3800 and np.isfinite(fits[["lower", "upper"]]).all(axis=None)
+    assert ((fits.pvalue > 0.05) == (fits.lower * fits.upper < 0)).all()

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jaxrob.formulas.expressions import Expression, columns_read
+from jaxrob.formulas.expressions import Expression
 from jaxrob.formulas.functions import level_codes
 from jaxrob.formulas.syntax import Call, Name, Node
 from jaxrob.formulas.terms import FACTOR_FUNCTIONS, MOST_COLUMNS
@@ -146,7 +146,7 @@ def fit_vector(node: Node, table: Table) -> Numeric:
     else:
         expression, values = Expression.fit(node, table)
         if values.ndim == 1 and values.dtype.kind in "OUST":
-            for name in columns_read(node, table.columns):
+            for name in expression.columns:
                 table.numbers(name)
         numbers = _as_numbers(values, node.label, table)
     if numbers.size != len(table):

@@ -12,6 +12,7 @@ from jaxrob.inference.leverage import Leverage
 from jaxrob.inference.objective import Objective
 from jaxrob.inference.search import FITS_TOO_FEW, descend, search
 from jaxrob.numerics.compiling import compiled
+from jaxrob.numerics.matrices import quadratic_forms
 from jaxrob.numerics.newton import Outcome, implicit
 from jaxrob.numerics.select import first_that_holds
 
@@ -46,7 +47,7 @@ class Solved(NamedTuple):
 
     def variances(self, contrasts: Any) -> Any:
         """Of each row of ``contrasts`` times θ; NaN where the clusters cannot show it."""
-        variances = ((contrasts @ self.covariance) * contrasts).sum(axis=-1)
+        variances = quadratic_forms(contrasts, self.covariance)
         if self.leverage is None:
             return variances
         xp = variances.__array_namespace__()

@@ -17,7 +17,7 @@ from jax import Array
 
 from jaxrob.inference.objective import Objective
 from jaxrob.numerics.arrays import AnyArray
-from jaxrob.numerics.matrices import inner
+from jaxrob.numerics.matrices import inner, quadratic_forms
 
 # Leverage up to this much above the 1/G that a mean gives is left alone. It moves a standard error
 # by 1% at most, and so large samples keep the textbook sandwich, at its cost.
@@ -44,7 +44,8 @@ class Leverage(NamedTuple):
 
     def is_lone(self, contrasts: Any) -> Any:
         """Whether single clusters decide a part of each row of ``contrasts``."""
-        return _along(contrasts, self.lone) > _ALONE * _along(contrasts, self.total)
+        lone = quadratic_forms(contrasts, self.lone)
+        return lone > _ALONE * quadratic_forms(contrasts, self.total)
 
     def shows(self, contrasts: Any) -> Any:
         """Whether the data give each row of ``contrasts`` a variance."""
@@ -53,16 +54,12 @@ class Leverage(NamedTuple):
     def df(self, contrasts: Any) -> Any:
         """Satterthwaite's degrees of freedom for each row. Few clusters may carry a contrast."""
         xp = contrasts.__array_namespace__()
-        shares = (self.axes @ contrasts.T) ** 2 / _along(contrasts, self.total)
+        shares = (self.axes @ contrasts.T) ** 2 / quadratic_forms(contrasts, self.total)
         noise = self.repeats @ xp.sum(self.noises[..., None] * shares, axis=1) ** 2
         # The clusters of low leverage share the rest evenly.
         rest = xp.maximum(1 - self.repeats @ xp.sum(shares, axis=1), 0.0)
         noise += rest**2 / (self.count - 1)
         return xp.clip(1 / xp.maximum(noise, 1e-300), 1.0, self.count - 1)
-
-
-def _along(contrasts: Any, matrix: Any) -> Any:
-    return ((contrasts @ matrix) * contrasts).sum(axis=-1)
 
 
 def corrected_variability(

@@ -15,6 +15,7 @@ from jaxrob.inference.references import TestResult
 from jaxrob.mixed.sandwich import Sandwich
 from jaxrob.mixed.satterthwaite import Uncertainty
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.matrices import quadratic_forms
 from jaxrob.tables.columns import require_finite
 
 _SINGULAR = 1e-15  # an eigenvalue of a covariance, over its largest, that is only rounding
@@ -35,8 +36,7 @@ class Coefficients:
 
     def variances(self, contrasts: NDArray) -> NDArray:
         """The variance of each row of ``contrasts`` times β."""
-        whitened = contrasts @ self.transform
-        return np.sum((whitened @ self.covariance) * whitened, axis=1)
+        return quadratic_forms(contrasts @ self.transform, self.covariance)
 
     def df(self, contrasts: NDArray) -> NDArray:
         """Their degrees of freedom; NaN for a contrast of nothing."""

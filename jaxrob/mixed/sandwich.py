@@ -4,6 +4,7 @@ Crossed clusterings add up by inclusion and exclusion (Cameron, Gelbach and Mill
 for the kernels' whitened coefficients.
 """
 
+import functools
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from jaxrob.mixed.influence import Clustering, cluster_deletions, linearise
 from jaxrob.mixed.kernel import Details, Model, Parameters
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.compiling import compiled
-from jaxrob.numerics.matrices import eigh
+from jaxrob.numerics.matrices import eigh, quadratic_forms
 from jaxrob.tables.columns import read_table
 from jaxrob.tables.groups import Grouping
 
@@ -67,10 +68,7 @@ class Sandwich(NamedTuple):
     def df(self, contrasts: Any) -> Any:
         """Satterthwaite's degrees of freedom. A few clusters that carry a contrast give it few."""
         xp = contrasts.__array_namespace__()
-
-        def along(matrices: Any) -> Any:
-            return xp.sum((contrasts @ matrices) * contrasts, axis=-1)
-
+        along = functools.partial(quadratic_forms, contrasts)
         each = [
             (1 - 1 / p.count) * along(p.expected) ** 2 / xp.sum(along(p.spreads) ** 2, axis=0)
             for p in self.parts

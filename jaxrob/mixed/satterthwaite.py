@@ -15,7 +15,7 @@ from jaxrob.mixed import blocks
 from jaxrob.mixed.kernel import Model, Parameters, weighted_response
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.compiling import compiled
-from jaxrob.numerics.matrices import inner
+from jaxrob.numerics.matrices import inner, quadratic_forms
 
 
 class Uncertainty(NamedTuple):
@@ -28,8 +28,8 @@ class Uncertainty(NamedTuple):
     def df(self, contrasts: Any) -> Any:
         """The degrees of freedom of each row of ``contrasts``."""
         xp = contrasts.__array_namespace__()
-        variance = xp.sum((contrasts @ self.cov_beta) * contrasts, axis=-1)
-        gradient = xp.sum((contrasts @ self.slopes) * contrasts, axis=-1) / variance
+        variance = quadratic_forms(contrasts, self.cov_beta)
+        gradient = quadratic_forms(contrasts, self.slopes) / variance
         return 2 / xp.sum(gradient * (self.cov_phi @ gradient), axis=0)
 
     def joint(self, contrasts: Any, axes: Any) -> tuple[float, Any]:

@@ -20,6 +20,11 @@ def stored(values: Array) -> Array:
     return jax.ops.segment_sum(values, places, len(values), mode="promise_in_bounds")
 
 
+def quadratic_forms(rows: Any, matrices: Any) -> Any:
+    """aᵀMa for each row a, and for each M of a stack; in NumPy or JAX."""
+    return ((rows @ matrices) * rows).sum(axis=-1)
+
+
 def matmul(left: Array, right: Array) -> Array:
     """``left @ right``, written out when the inner axis is short so that XLA can fuse it."""
     shared = left.shape[-1]

@@ -9,9 +9,8 @@ from jax import Array
 from jaxrob.inference.checks import require_choice
 from jaxrob.inference.parameters import Space
 
-FitFunction = Callable[
-    [Any], Any
-]  # from a data set to a fit, or to another result that names targets
+# From a data set to a fit, or to another result that names targets.
+FitFunction = Callable[[Any], Any]
 Outcome = dict[str, Array]  # some of OUTPUTS
 Outcomes = dict[str, Outcome]  # by target
 OUTPUTS = ("estimate", "pvalue", "null_pvalue", "lower", "upper")

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import jaxrob
 from jaxrob import models
-from jaxrob.mixed.frame import read_frame
+from jaxrob.mixed.setup.frame import read_frame
 from tests.helpers import grouped
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=25)

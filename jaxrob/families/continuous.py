@@ -34,7 +34,7 @@ class Normal(Distribution):
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         shape = sample_shape_of(sample_shape, self.loc, self.scale)
-        return self.loc + self.scale * jax.random.normal(key, shape)
+        return jnp.asarray(self.loc + self.scale * jax.random.normal(key, shape))
 
     def bulk(self) -> tuple[AnyArray, AnyArray]:
         return self.loc, self.scale
@@ -51,9 +51,8 @@ class Normal(Distribution):
         return jnp.exp((1 - gamma) * (jnp.log(self.scale) + LOG_ROOT_TWO_PI)) / jnp.sqrt(gamma)
 
     def mean_distance(self, y: AnyArray) -> Array:
-        return (y - self.loc) * (2 * self.cdf(y) - 1) + 2 * self.scale**2 * jnp.exp(
-            self.log_prob(y)
-        )
+        density = jnp.exp(self.log_prob(y))
+        return (2 * self.cdf(y) - 1) * (y - self.loc) + density * 2 * self.scale**2
 
     def mean_difference(self) -> Array:
         return 2 * self.scale / np.sqrt(np.pi)
@@ -74,7 +73,7 @@ class StudentT(Distribution):
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         shape = sample_shape_of(sample_shape, self.df, self.loc, self.scale)
-        return self.loc + self.scale * jax.random.t(key, self.df, shape)
+        return jnp.asarray(self.loc + self.scale * jax.random.t(key, self.df, shape))
 
     def bulk(self) -> tuple[AnyArray, AnyArray]:
         return self.loc, self.scale
@@ -120,10 +119,10 @@ class Exponential(Distribution):
         return jnp.exp((gamma - 1) * jnp.log(self.rate)) / gamma
 
     def mean_distance(self, y: AnyArray) -> Array:
-        return y + (1 - 2 * self.cdf(y)) / self.rate
+        return jnp.asarray(y + (1 - 2 * self.cdf(y)) / self.rate)
 
     def mean_difference(self) -> Array:
-        return 1 / self.rate
+        return jnp.asarray(1 / self.rate)
 
 
 class _Positive(Distribution):
@@ -212,7 +211,7 @@ class Weibull(_Positive):
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         shape = sample_shape_of(sample_shape, self.shape, self.scale)
-        return self.scale * jax.random.exponential(key, shape) ** (1 / self.shape)
+        return jnp.asarray(self.scale * jax.random.exponential(key, shape) ** (1 / self.shape))
 
     def bulk(self) -> tuple[AnyArray, AnyArray]:
         return jnp.log(self.scale), 1 / self.shape

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ class FromLogDensity(Distribution):
         self.log_density, self.support, self.normalised = log_density, support, normalised
 
     def log_kernel(self, y: AnyArray) -> Array:
-        return jnp.asarray(self.log_density(y), float)
+        return jnp.asarray(self.log_density(cast(Array, y)), float)
 
     def log_prob(self, y: AnyArray) -> Array:
         if self.normalised:
@@ -96,7 +96,7 @@ def exponential_family(
         def power_integral(self, gamma: AnyArray) -> Array:
             if base is not None:
                 return super().power_integral(gamma)
-            return jnp.exp(cumulant(gamma * self.natural) - gamma * cumulant(self.natural))
+            return jnp.exp(cumulant(self.natural * gamma) - gamma * cumulant(self.natural))
 
     return Member
 

@@ -1,7 +1,7 @@
 """Distributions on the integers."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -93,12 +93,14 @@ class Binomial(Discrete):
     """Successes in ``total`` trials. Give the chance as ``probability`` or as ``logit``."""
 
     def __init__(
-        self, total: AnyArray, probability: AnyArray = None, *, logit: AnyArray = None
+        self, total: AnyArray, probability: AnyArray | None = None, *, logit: AnyArray | None = None
     ) -> None:
         if (probability is None) == (logit is None):
             raise ValueError("Give either a probability or a logit.")
         self.total = total
-        self.logit = jnp.log(probability) - jnp.log1p(-probability) if logit is None else logit
+        if probability is not None:
+            logit = jnp.log(probability) - jnp.log1p(-probability)
+        self.logit = cast(AnyArray, logit)
 
     def tree_flatten(self) -> tuple[tuple[AnyArray, ...], None]:
         return (self.total, self.logit), None
@@ -148,7 +150,9 @@ class Binomial(Discrete):
 class Bernoulli(Binomial):
     """A 1 with some chance, given as ``probability`` or as ``logit``, and otherwise a 0."""
 
-    def __init__(self, probability: AnyArray = None, *, logit: AnyArray = None) -> None:
+    def __init__(
+        self, probability: AnyArray | None = None, *, logit: AnyArray | None = None
+    ) -> None:
         super().__init__(1.0, probability, logit=logit)
 
     def tree_flatten(self) -> tuple[tuple[AnyArray, ...], None]:

@@ -37,7 +37,9 @@ class MultivariateNormal(Distribution):
         return gammaincc(len(self._root) / 2, self._squared_distance(y) / 2)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        return self.loc + jax.random.normal(key, (*sample_shape, len(self._root))) @ self._root.T
+        return jnp.asarray(
+            self.loc + jax.random.normal(key, (*sample_shape, len(self._root))) @ self._root.T
+        )
 
     def centred(self) -> Self:
         return replace(self, loc=jnp.zeros(jnp.shape(self.loc)))
@@ -50,7 +52,7 @@ class MultivariateNormal(Distribution):
         """Along each principal axis."""
         values, vectors = jnp.linalg.eigh(self.covariance)
         steps = Normal(0.0, 1.0).probes()[:, None, None] * (vectors * jnp.sqrt(values)).T
-        return self.loc + jax.lax.collapse(steps, 0, 2)
+        return jnp.asarray(self.loc + jax.lax.collapse(steps, 0, 2))
 
     def power_integral(self, gamma: AnyArray) -> Array:
         return jnp.exp((1 - gamma) * self._log_volume - len(self._root) / 2 * jnp.log(gamma))

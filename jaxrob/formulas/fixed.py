@@ -29,6 +29,7 @@ class FixedPart:
     aliasing: Aliasing
     values: NDArray
     names: list[str]
+    counted: NDArray | slice  # the rows that can tell columns apart
 
     @classmethod
     def of(cls, formula: Formula, table: Table, counted: NDArray | None = None) -> "FixedPart":
@@ -36,7 +37,8 @@ class FixedPart:
         response = fit_vector(formula.response, table)
         offsets = [fit_vector(offset, table) for offset in formula.offsets]
         matrix = ModelMatrix.of(formula.fixed, table)
-        informative = matrix.values if counted is None or counted.all() else matrix.values[counted]
+        rows = slice(None) if counted is None or counted.all() else counted
+        informative = matrix.values[rows]
         if not informative.any():
             raise ValueError("The formula has no fixed effect. Keep the intercept.")
         with np.errstate(over="ignore", invalid="ignore"):  # refused there, by name
@@ -48,7 +50,7 @@ class FixedPart:
                 "fewer terms."
             )
         values = matrix.values if aliasing.kept.all() else matrix.values[:, aliasing.kept]
-        return cls(response, offsets, matrix, aliasing, values, names)
+        return cls(response, offsets, matrix, aliasing, values, names, rows)
 
     @property
     def y(self) -> NDArray:

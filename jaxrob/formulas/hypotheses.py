@@ -17,13 +17,15 @@ _NEGLIGIBLE = 1e-8  # a singular value of a matrix with unit columns that is onl
 def term_hypotheses(fixed: FixedPart) -> dict[str, NDArray]:
     """Contrasts of the coefficients for each term. One that cannot be tested has none."""
     matrix = fixed.matrix
-    recoded = _recoded(matrix, nestings(matrix))
+    recoded = _recoded(matrix, nestings(matrix))[fixed.counted]
     aliasing = Aliasing.of(recoded, matrix.names)
     if aliasing.kept.sum() != len(fixed.names):  # as when only the inner factor has a slope
-        recoded = _recoded(matrix, [])
+        recoded = _recoded(matrix, [])[fixed.counted]
         aliasing = Aliasing.of(recoded, matrix.names)
     axes, triangle = np.linalg.qr(recoded[:, aliasing.kept])
-    change = np.linalg.solve(triangle, axes.T @ fixed.values)  # from β to the recoded β
+    change = np.linalg.solve(
+        triangle, axes.T @ fixed.values[fixed.counted]
+    )  # from β to the recoded β
 
     terms = list(matrix.spans)
     owners = np.concatenate(

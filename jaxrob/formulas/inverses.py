@@ -1,7 +1,8 @@
 """From values of a formula's left side, like ``log(y)`` or ``post - pre``, back to a column."""
 
+import functools
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,27 +12,29 @@ from jaxrob.formulas.syntax import Call, Constant, Name, Node, Operation
 from jaxrob.formulas.variables import Numeric
 from jaxrob.tables.columns import Table
 
-Step = Callable[[NDArray], NDArray]
+_SAME = 1e-8  # of a column's size; a value that was transformed and undone differs by less
 
-_FUNCTIONS: dict[str, Step] = {
-    "I": np.positive,
-    "log": np.exp,
-    "log2": np.exp2,
-    "log10": lambda value: 10.0**value,
-    "log1p": np.expm1,
-    "exp": np.log,
-    "sqrt": lambda value: np.where(value >= 0, value**2, np.nan),
-}
-# For the left operand and for the right, from the result and the other operand.
-_OPERATORS: dict[str, tuple[Callable[..., Any], ...]] = {
-    "+": (np.subtract, np.subtract),
-    "-": (np.add, lambda value, left: left - value),
-    "*": (np.divide, np.divide),
-    "/": (np.multiply, lambda value, left: left / value),
-    "^": (
-        lambda value, power: np.where(value >= 0, value ** (1 / power), np.nan),
-        lambda value, base: np.log(value) / np.log(base),
-    ),
+
+class Step(NamedTuple):
+    """Undoes one function, whose results lie between ``low`` and ``high``."""
+
+    undo: Callable[[NDArray], NDArray]
+    low: float = -np.inf
+    high: float = np.inf
+
+
+_FUNCTIONS = {
+    "I": Step(np.positive),
+    "log": Step(np.exp),
+    "log2": Step(np.exp2),
+    "log10": Step(functools.partial(np.power, 10.0)),
+    "log1p": Step(np.expm1),
+    "exp": Step(np.log, low=0.0),
+    "sqrt": Step(np.square, low=0.0),
+    "asin": Step(np.sin, low=-np.pi / 2, high=np.pi / 2),
+    "arcsin": Step(np.sin, low=-np.pi / 2, high=np.pi / 2),
+    "arcsinh": Step(np.sinh),
+    "arctanh": Step(np.tanh),
 }
 
 
@@ -44,9 +47,18 @@ class Inverse(NamedTuple):
     def __call__(self, values: NDArray) -> NDArray:
         """NaN for a value that the left side cannot take."""
         with np.errstate(all="ignore"):
-            for step in self.steps:
-                values = step(values)
+            for undo, low, high in self.steps:
+                values = undo(np.where((low <= values) & (values <= high), values, np.nan))
         return values
+
+
+class _Layer(NamedTuple):
+    """The outermost function of a calculation."""
+
+    step: Step
+    inner: Node  # what it is a function of
+    is_rowwise: bool = False  # whether it reads another column too, and so differs by row
+    has_pole: bool = False
 
 
 def invert(response: Numeric, table: Table, covariates: Collection[str]) -> Inverse | None:
@@ -54,34 +66,107 @@ def invert(response: Numeric, table: Table, covariates: Collection[str]) -> Inve
     if response.expression is not None and response.expression.has_summaries:
         return None
     for column in response.columns:
-        steps = None if column in covariates else _steps(response.node, column, table)
-        if steps is not None:
-            return Inverse(column, steps)
+        node = response.node
+        steps = []
+        while (layer := _outermost(node, column, table)) is not None:
+            steps.append(layer.step)
+            node = layer.inner
+        if (
+            is_column(node)
+            and columns_read(node, table.columns) == [column]
+            and column not in covariates
+        ):
+            return Inverse(column, tuple(steps))
     return None
 
 
-def _steps(node: Node, column: str, table: Table) -> tuple[Step, ...] | None:
-    step: Step
+def back_transformation(response: Numeric, table: Table) -> tuple[Node, tuple[Step, ...]]:
+    """The steps that are the same in every row, and where they lead: ``a/b`` for ``log(a/b)``."""
+    node = response.node
+    values = response.values[:, 0]
+    steps = []
+    while not is_column(node):
+        layer = _outermost(node, response.columns[0], table)
+        if layer is None or layer.is_rowwise:
+            layer = _standardisation(node, values, table)
+        if layer is None:
+            break
+        step = layer.step
+        if layer.has_pole:  # an interval must not pass through it, to values of the other sign
+            step = step._replace(low=0.0) if values.min() > 0 else step._replace(high=-0.0)
+        undone = Inverse("", (step,))(values)
+        inner = _values_of(layer.inner, table)
+        if not np.allclose(undone, inner, _SAME, _SAME * np.abs(inner).max()):
+            break  # as for the square of a column with both signs
+        if step.undo is not np.positive:
+            steps.append(step)
+        node = layer.inner
+        values = inner
+    return node, tuple(steps)
+
+
+def is_column(node: Node) -> bool:
+    """Whether it is a column as it stands."""
     match node:
-        case Name(name) | Call(Name("Q"), (Constant(name),)) if name == column:
-            return ()
+        case Name() | Call(Name("Q"), (Constant(),)):
+            return True
+    return False
+
+
+def _outermost(node: Node, column: str, table: Table) -> _Layer | None:
+    """As a function of the part that reads ``column``, if it can be undone."""
+    match node:
         case Call(Name(name), (inner,), ()) if name.removeprefix("np.") in _FUNCTIONS:
-            step = _FUNCTIONS[name.removeprefix("np.")]
+            return _Layer(_FUNCTIONS[name.removeprefix("np.")], inner)
         case Operation("-", (inner,)):
-            step = np.negative
-        case Operation(sign, (left, right)) if sign in _OPERATORS:
-            sides = [column in columns_read(part, table.columns) for part in (left, right)]
-            if all(sides):
-                return None
-            inner, other = (left, right) if sides[0] else (right, left)
-            # Adding zero times the column gives a constant a value for each row.
-            zero = Operation("*", (Constant(0), Name(column)))
-            known = np.asarray(Expression.fit(Operation("+", (other, zero)), table)[1], float)
-
-            def step(value: NDArray) -> NDArray:
-                return _OPERATORS[sign][sides[1]](value, known)
-
+            return _Layer(Step(np.negative), inner)
+        case Call(Name("log"), (left, right), ()) | Call(Name("log"), (left,), (("base", right),)):
+            sign = "log"
+        case Operation(sign, (left, right)) if sign in ("+", "-", "*", "/", "^"):
+            pass
         case _:
             return None
-    rest = _steps(inner, column, table)
-    return None if rest is None else (step, *rest)
+    is_left, is_right = (column in columns_read(part, table.columns) for part in (left, right))
+    if is_left == is_right or (sign == "log" and is_right):
+        return None
+    inner, other = (left, right) if is_left else (right, left)
+    # Adding zero times the column gives a constant a value for each row.
+    known = _values_of(Operation("+", (other, Operation("*", (Constant(0), Name(column))))), table)
+    is_rowwise = bool(np.ptp(known))
+    undo = functools.partial(_undo, sign, is_left, known if is_rowwise else known[0])
+    step = Step(undo, low=0.0) if sign == "^" else Step(undo)
+    return _Layer(step, inner, is_rowwise, has_pole=sign == "/" and is_right)
+
+
+def _undo(sign: str, is_left: bool, known: NDArray, values: NDArray) -> NDArray:
+    """The unknown operand of ``left sign right``, from the other one and the result."""
+    match sign:
+        case "+":
+            return values - known
+        case "-":
+            return values + known if is_left else known - values
+        case "*":
+            return values / known
+        case "/":
+            return values * known if is_left else known / values
+        case "^":
+            return values ** (1 / known) if is_left else np.log(values) / np.log(known)
+    return known**values  # a logarithm to a known base
+
+
+def _standardisation(node: Node, values: NDArray, table: Table) -> _Layer | None:
+    """The line that would undo something like ``scale(y)``, which its caller then checks."""
+    columns = columns_read(node, table.columns)
+    inner = (
+        node.arguments[0]
+        if isinstance(node, Call) and node.arguments
+        else Name(columns[0], text=columns[0])
+    )
+    if len(columns) > 1 or len(np.unique(values)) < 3:  # two values always lie on a line
+        return None
+    line = np.polynomial.Polynomial.fit(values, _values_of(inner, table), 1)
+    return _Layer(Step(line), inner)
+
+
+def _values_of(node: Node, table: Table) -> NDArray:
+    return np.asarray(Expression.fit(node, table)[1], float).ravel()

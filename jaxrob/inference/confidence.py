@@ -10,33 +10,38 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from jaxrob.inference import pivots, profile
-from jaxrob.inference.calibration import ANCHORS, Calibration, Simulated, Student
-from jaxrob.inference.checks import FitError, require_choice, require_probability
-from jaxrob.inference.interest import Interest
-from jaxrob.inference.pivots import Pivot, Target
-from jaxrob.inference.profile import CERTAIN, Ending, Walk
+from jaxrob.checks import (
+    FitError,
+    ProfileWarning,
+    require_choice,
+    require_count,
+    require_probability,
+    warn,
+)
+from jaxrob.inference.analysis.calibration import ANCHORS, Calibration, Simulated, Student
+from jaxrob.inference.analysis.robustness import Robustness
+from jaxrob.inference.kernels.kernel import Solved
+from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.units import Function
+from jaxrob.inference.profiles.interest import Interest
+from jaxrob.inference.profiles.pivots import ProfilePivot, WaldPivot
+from jaxrob.inference.profiles.profile import Visit, follow
+from jaxrob.inference.profiles.walk import Ending, Walk
+from jaxrob.inference.setup.choices import Target, read_pivot
+from jaxrob.inference.setup.source import Source
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.padding import pad
 from jaxrob.report import plots
-from jaxrob.simulation.runner import require_count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from jaxrob.inference.fitted import Fitted
-
-_PIVOTS = {
-    "root": "adjusted profile root",
-    "wald": "Wald pivot",
-    "score": "score pivot",
-    "simulated": "adjusted profile root",
-}
-_AT_ONCE = 256
-
-
-class ProfileWarning(UserWarning):
-    """A profile is bounded or not monotone, so read its intervals with care."""
+_PIVOTS = ("root", "wald", "score", "simulated")
+_AT_ONCE = 256  # values that one call of a kernel takes, so that any number share its program
+_FEWEST_DRAWS = 100  # with fewer, a simulated root knows nothing of its tails
+_DENSITY_STEP = 1e-3  # in standard errors; it balances the profile's tolerance against curvature
+_ROOT_STEP = 1e-4  # the same, in the root
+_PLOTTED_POINTS = 60  # on each side
 
 
 class ConfidenceDistribution:
@@ -44,44 +49,46 @@ class ConfidenceDistribution:
 
     def __init__(
         self,
-        fit: "Fitted",
+        objective: Objective,
+        solved: Solved,
+        source: Source,
         target: Target,
         pivot: str,
-        scale: Any,
+        scale: str | Function | None,
         nu: str | None,
         count: int,
         seed: int,
     ) -> None:
-        self._fit, self._objective, self._solved = fit, fit._objective, fit._solved
+        self._objective = objective
+        self._solved = solved
+        self._robustness = Robustness(objective, solved, source)
         self.name = target if isinstance(target, str) else getattr(target, "__name__", "psi")
         self.name = "psi" if self.name == "<lambda>" else self.name
-        self._kind = require_choice("pivot", pivot, _PIVOTS)
-        kind = "root" if pivot == "simulated" else pivot
-        self._pivot = Pivot.read(self._objective, target, kind, scale, nu)
-        is_hidden = self._solved.leverage is not None or self._objective.space.undetermined
-        if is_hidden and np.isnan(self._error + self._estimate):
+        self.notes: list[str] = []  # on the p-values that it has given
+        require_choice("pivot", pivot, _PIVOTS)
+        self._kind = "root" if pivot == "simulated" else pivot
+        self._pivot = read_pivot(objective, target, self._kind, scale, nu)
+        may_be_hidden = solved.leverage is not None or objective.space.undetermined
+        if may_be_hidden and np.isnan(self._error + self._estimate):
             raise FitError(
                 f"{self.name!r} has no interval. It reads a coefficient that has no estimate, or "
                 "that one cluster decides alone, so that the clusters cannot show its variance."
             )
         self._calibration = Calibration()
-        self.notes: list[str] = []  # on the p-values that it has given
         if pivot == "simulated":
             self._calibration = self._simulate(count, seed)
-        elif self._objective.has_empirical_variability:
-            clusters = fit.independent_count
-            self._calibration = Student(
-                clusters, float(self._solved.df(self._contrast, clusters)[0])
-            )
+        elif objective.has_empirical_variability:
+            clusters = solved.from_clusters(objective.units.counted_on_host())
+            df = clusters.df(self._contrast)[0]
+            self._calibration = Student(float(clusters.t_factor), float(df))
         if pivot == "wald" and np.isnan(self._roots(np.array([self._estimate]))[0]):
             raise ValueError(f"The scale is not defined at the estimate, {self._estimate:g}.")
 
     @property
     def method(self) -> str:
         """The pivot and its reference, in words."""
-        is_empirical = self._objective.functions.equations is not None and self._kind == "root"
-        name = "empirical likelihood root" if is_empirical else _PIVOTS[self._kind]
-        return name + self._calibration.name
+        names = {"root": self._objective.root_name, "wald": "Wald pivot", "score": "score pivot"}
+        return names[self._kind] + self._calibration.name
 
     @property
     def median(self) -> float:
@@ -94,15 +101,14 @@ class ConfidenceDistribution:
         root = float(self._calibration.backward(-quantile))
         if root == 0:
             return self._estimate
-        if self._pivot.along is None:
-            return float(pivots.wald_end(self._objective, self._solved, self._pivot, root))
-        edge = np.copysign(np.inf, -root)
-        value, _, walk = self._follow(np.array([edge]), abs(root))
-        if walk.ending[0] in (Ending.LEVELS_OFF, Ending.LOST):
-            value = np.array([edge])
+        if isinstance(self._pivot, WaldPivot):
+            return float(self._pivot.place_of(self._objective, self._solved, root))
+        edge = np.array([np.copysign(np.inf, -root)])
+        reached, _, walk = self._follow(edge, abs(root))
+        value = np.where(walk.is_endless, edge, reached)
         with np.errstate(over="ignore"):
             end = float(self._pivot.interest.users(self._objective.space, value)[0])
-        if walk.ending[0] != Ending.ARRIVED:
+        if not walk.ended(Ending.ARRIVED)[0]:
             side = "upper" if root < 0 else "lower"
             self._warn(
                 f"never reaches {abs(root):.3g}, so the interval's {side} end is the edge of its "
@@ -117,32 +123,33 @@ class ConfidenceDistribution:
         tail = (1 - require_probability("level", level)) / 2
         return self.quantile(tail), self.quantile(1 - tail)
 
-    def root(self, value: ArrayLike) -> Any:
+    def root(self, value: ArrayLike) -> NDArray | float:
         """q, which is standard normal at the true value."""
         return self._quantiles(value, np.inf)
 
-    def cdf(self, value: ArrayLike) -> Any:
+    def cdf(self, value: ArrayLike) -> NDArray | float:
         """C, which is also the one-sided p-value against larger values."""
         return self.pvalue(value, "greater")
 
-    def pdf(self, value: ArrayLike) -> Any:
+    def pdf(self, value: ArrayLike) -> NDArray | float:
         """The confidence density C′."""
-        values, step = np.asarray(value, dtype=float), 1e-3 * self._error
-        before, after = self._quantiles(np.stack([values - step, values + step]), CERTAIN)
+        values = np.asarray(value, dtype=float)
+        step = _DENSITY_STEP * self._error
+        before, after = self._quantiles(np.stack([values - step, values + step]), self._certain)
         with np.errstate(invalid="ignore"):
             density = np.exp(-((before + after) ** 2) / 8) * (before - after) / (2 * step)
         return np.nan_to_num(density) / np.sqrt(2 * np.pi)
 
-    def curve(self, value: ArrayLike) -> Any:
+    def curve(self, value: ArrayLike) -> NDArray | float:
         """The confidence curve |1 − 2C|: the level of the interval that ends at ``value``."""
         return 1 - self.pvalue(value)
 
-    def pvalue(self, value: ArrayLike = 0.0, alternative: str = "two-sided") -> Any:
+    def pvalue(self, value: ArrayLike = 0.0, alternative: str = "two-sided") -> NDArray | float:
         """The p-value of ψ = ``value``, against "two-sided", "greater" or "less" values."""
         from scipy.special import ndtr
 
         require_choice("alternative", alternative, ("two-sided", "greater", "less"))
-        quantile = self._quantiles(value, CERTAIN)
+        quantile = self._quantiles(value, self._certain)
         if alternative == "two-sided":
             return 2 * ndtr(-np.abs(quantile))
         return ndtr(quantile if alternative == "less" else -quantile)
@@ -158,7 +165,7 @@ class ConfidenceDistribution:
 
         By default those are the fitted rows.
         """
-        changes = self._fit._robustness.root_influence(self._pivot, float(value), data)
+        changes = self._robustness.root_influence(self._pivot, float(value), data)
         return changes * self._slope_in_root(value)
 
     def tail_influence_bound(self, value: float) -> float:
@@ -166,7 +173,7 @@ class ConfidenceDistribution:
 
         A share ε of outliers moves C(``value``) by at most about ε times this.
         """
-        bound = self._fit._robustness.root_influence_bound(self._pivot, float(value))
+        bound = self._robustness.root_influence_bound(self._pivot, float(value))
         return bound if np.isinf(bound) else bound * abs(self._slope_in_root(value))
 
     def plot(
@@ -180,14 +187,19 @@ class ConfidenceDistribution:
         """Draw the confidence "curve", the "density" or the "cdf". Pass ``ax`` to overlay."""
         functions = {"curve": self.curve, "density": self.pdf, "cdf": self.cdf}
         function = functions[require_choice("kind", kind, functions)]
-        tail, sides, median = (1 - require_probability("level", level)) / 2, [], self.median
+        tail = (1 - require_probability("level", level)) / 2
+        median = self.median
+        sides = []
+        # Go some way past each end of the interval, or else as far as there is a finite value.
         for inner, outer in ((tail, tail / 20), (1 - tail, 1 - tail / 20)):
             with warnings.catch_warnings(action="ignore", category=ProfileWarning):
                 ends = (self.quantile(p) for p in (outer, inner, (inner + 0.5) / 2))
                 end = next((end for end in ends if np.isfinite(end)), median)
-            sides.append(np.linspace(median, end, 60))
+            sides.append(np.linspace(median, end, _PLOTTED_POINTS))
         values = np.concatenate([sides[0][::-1], sides[1]])
-        return plots.confidence(values, function(values), kind, self.name, level, label, ax)
+        return plots.confidence(
+            values, np.asarray(function(values)), kind, self.name, level, label, ax
+        )
 
     def __repr__(self) -> str:
         low, high = self.interval()
@@ -211,29 +223,32 @@ class ConfidenceDistribution:
     def _error(self) -> float:
         return float(self._solved.variances(self._contrast)[0] ** 0.5)
 
-    def _quantiles(self, value: ArrayLike, enough: float) -> Any:
+    @property
+    def _certain(self) -> float:
+        return self._calibration.certain_root
+
+    def _quantiles(self, value: ArrayLike, enough: float) -> NDArray:
         values = np.asarray(value, dtype=float)
         if np.isnan(values).any():
             raise ValueError("value is NaN. Give a number.")
-        # A t tail on few degrees of freedom is not yet zero where a normal one is.
-        few = isinstance(self._calibration, Student) and self._calibration.df < 1000
-        roots = self._roots(values.ravel(), np.inf if few else enough)
+        roots = self._roots(values.ravel(), enough)
         return self._calibration.forward(roots).reshape(values.shape)[()]
 
     def _roots(self, values: NDArray, enough: float = np.inf) -> NDArray:
-        if self._pivot.along is None:
+        """r at each value. A profile is followed only until r is ``enough``."""
+        if isinstance(self._pivot, WaldPivot):
             padded = pad(values, -(-len(values) // _AT_ONCE) * _AT_ONCE)
-            return np.asarray(_wald(self._objective, self._solved, self._pivot, padded))[
-                : len(values)
-            ]
+            roots = np.asarray(_wald(self._pivot, self._objective, self._solved, padded))
+            return roots[: len(values)]
         # Go outwards on one side and then on the other, so that each walk resumes the last.
-        gaps, roots = values - self._estimate, np.empty(len(values))
+        gaps = values - self._estimate
+        roots = np.empty(len(values))
         order = np.lexsort([np.abs(gaps), np.sign(gaps)])
         lost = False
         for start in range(0, len(order), _AT_ONCE):
             some = order[start : start + _AT_ONCE]
             _, roots[some], walks = self._follow(values[some], enough)
-            lost |= bool((walks.ending == Ending.LOST).any())
+            lost |= bool(walks.ended(Ending.LOST).any())
             if walks.is_past_peak.any() and not self.notes:
                 self.notes.append(self._past_peak(walks))
         if lost:
@@ -249,41 +264,36 @@ class ConfidenceDistribution:
             "p-value there."
         )
 
-    def _follow(self, values: NDArray, level: float) -> tuple[NDArray, NDArray, Walk]:
-        interest, count = self._pivot.interest, len(values)
-        walked = profile.follow(
-            self._objective,
-            self._solved,
-            interest,
-            pad(values, _AT_ONCE),
-            count,
-            float(level),
-            self._pivot.along,
-        )
-        return jax.tree.map(lambda part: np.asarray(part)[:count], walked)
+    def _follow(self, values: NDArray, level: float) -> Visit:
+        pivot = self._pivot
+        assert isinstance(pivot, ProfilePivot)
+        fit = self._objective, self._solved
+        padded = pad(values, _AT_ONCE)
+        visits = follow(*fit, pivot.interest, pivot.along, padded, len(values), float(level))
+        return jax.tree.map(lambda part: np.asarray(part)[: len(values)], visits)
 
     def _simulate(self, count: int, seed: int) -> Simulated:
         require_count(count)
         objective = self._objective
         if not objective.can_draw:
             raise ValueError("pivot='simulated' needs a model that the data can be drawn from.")
-        if count < 100:
-            raise ValueError(f"count is {count}. Simulate at least 100 data sets.")
-        walks = [self._follow(np.array([np.copysign(np.inf, -r)]), abs(r))[2] for r in ANCHORS]
-        reached = np.array([walk.ending[0] == Ending.ARRIVED for walk in walks])
+        if count < _FEWEST_DRAWS:
+            raise ValueError(f"count is {count}. Simulate at least {_FEWEST_DRAWS} data sets.")
+        walks = [self._follow(np.array([np.copysign(np.inf, -r)]), abs(r)).walk for r in ANCHORS]
+        reached = np.array([walk.ended(Ending.ARRIVED)[0] for walk in walks])
         etas = np.array([walk.last.eta[0] for walk in walks])
         return Simulated.draw(objective, self._pivot, ANCHORS[reached], etas[reached], count, seed)
 
     def _slope_in_root(self, value: float) -> float:
         """dC/dr."""
-        root = self._roots(np.array([float(value)]))[0] + np.array([-1e-4, 0, 1e-4])
+        root = self._roots(np.array([float(value)]))[0] + _ROOT_STEP * np.array([-1, 0, 1])
         before, quantile, after = self._calibration.forward(root)
-        return float(-NormalDist().pdf(quantile) * (after - before) / 2e-4)
+        return float(-NormalDist().pdf(quantile) * (after - before) / (2 * _ROOT_STEP))
 
     def _warn(self, what: str) -> None:
         pivot = "score pivot" if self._kind == "score" else "profile root"
-        warnings.warn(f"The {pivot} of {self.name!r} {what}.", ProfileWarning, stacklevel=3)
+        warn(f"The {pivot} of {self.name!r} {what}.", ProfileWarning)
 
 
-_wald = compiled()(jax.vmap(pivots.value_at, in_axes=(None, None, None, 0)))
+_wald = compiled()(jax.vmap(WaldPivot.value_at, in_axes=(None, None, None, 0)))
 _contrast = compiled()(Interest.contrast)

@@ -1,31 +1,31 @@
 """What ``fit.estimator`` returns: a pytree whose every part is a pure function of the data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrob.inference import pivots, references
-from jaxrob.inference.checks import require_probability
-from jaxrob.inference.hypotheses import Null
-from jaxrob.inference.information import read_kind
-from jaxrob.inference.kernel import Solved, settle
-from jaxrob.inference.objective import Objective
-from jaxrob.inference.parameters import Space
-from jaxrob.inference.pivots import Pivot, Target
-from jaxrob.inference.references import Method, TestResult
+from jaxrob.checks import require_probability
+from jaxrob.inference.hypotheses.references import run_test
+from jaxrob.inference.hypotheses.statistics import Null
+from jaxrob.inference.kernels.kernel import Solved, settle
+from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.units import Function
+from jaxrob.inference.profiles.pivots import Pivot
+from jaxrob.inference.setup.choices import Target, read_pivot, read_procedure, with_kind
 from jaxrob.numerics.compiling import compiled
-from jaxrob.numerics.roots import bisect
-from jaxrob.numerics.select import choose
+from jaxrob.results.answers import Answers
+from jaxrob.results.tails import t_quantile, t_tail
+from jaxrob.results.tests import TestResult
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
-class Estimate:
+class Estimate(Answers):
     """One fit's results as JAX arrays. Where the fit failed they are NaN."""
 
     objective: Objective
@@ -39,12 +39,12 @@ class Estimate:
     @property
     def params(self) -> dict[str, Array]:
         """The estimates, shaped as in ``init``."""
-        return self.objective.space.named(estimates_and_errors(self.objective, self.solved)[0])
+        return self.objective.space.named(self.solved.reported(self.objective.space)[0])
 
     @property
     def bse(self) -> dict[str, Array]:
         """Their standard errors."""
-        return self.objective.space.named(estimates_and_errors(self.objective, self.solved)[1])
+        return self.objective.space.named(self.solved.reported(self.objective.space)[1])
 
     def pvalue(
         self,
@@ -52,13 +52,13 @@ class Estimate:
         value: ArrayLike = 0.0,
         *,
         pivot: str = "root",
-        scale: Any = None,
+        scale: str | Function | None = None,
         nu: str | None = None,
     ) -> Array:
         """The two-sided p-value for a parameter or a function of them, as in `Fit.confidence`."""
-        chosen = Pivot.read(self.objective, target, pivot, scale, nu)
-        root = pivots.value_at(self.objective, self.solved, chosen, value)
-        return pivots.two_sided(self.objective, self.solved, chosen, root)
+        chosen = read_pivot(self.objective, target, pivot, scale, nu)
+        factor, df = self._t_reference(chosen)
+        return t_tail(factor * chosen.value_at(self.objective, self.solved, value), df)
 
     def interval(
         self,
@@ -66,23 +66,23 @@ class Estimate:
         level: float = 0.95,
         *,
         pivot: str = "root",
-        scale: Any = None,
+        scale: str | Function | None = None,
         nu: str | None = None,
     ) -> Array:
         """The two ends of the equal-tailed interval. They have no derivatives."""
-        chosen = Pivot.read(self.objective, target, pivot, scale, nu)
-        tail = 1 - require_probability("level", level)
-        fit = jax.lax.stop_gradient((self.objective, self.solved, chosen))
-        size = bisect(lambda u: pivots.two_sided(*fit, jnp.sinh(u)) > tail, 0.0, 10.0, 45)
-        return pivots.ends(*fit, jnp.sinh(size))
+        chosen = read_pivot(self.objective, target, pivot, scale, nu)
+        factor, df = self._t_reference(chosen)
+        size = t_quantile(1 - require_probability("level", level), df) / factor
+        chosen, objective, solved = jax.lax.stop_gradient((chosen, self.objective, self.solved))
+        return chosen.ends(objective, solved, size)
 
     def test(
         self, null: Mapping[str, Any], statistic: str | None = None, **options: Any
     ) -> TestResult:
         """Test that some parameters have the values in ``null``, as in `Fit.test`."""
         estimate = self.with_information(options.pop("information", None))
-        method = Method.read(estimate.objective, statistic, **options)
-        return references.test(estimate.null(null), method)[0]
+        procedure = read_procedure(estimate.objective, statistic, **options)
+        return run_test(estimate.null(null), procedure)[0]
 
     def null(self, values: Mapping[str, Any]) -> Null:
         """The hypothesis that some parameters have these values."""
@@ -90,25 +90,21 @@ class Estimate:
 
     def with_information(self, kind: str | None) -> "Estimate":
         """The same estimate, with K and J of another kind."""
-        if kind in (None, self.objective.information):
+        if kind is None or kind == self.objective.information_kind:
             return self
-        objective = replace(self.objective, information=read_kind(kind, self.objective.functions))
-        return Estimate(objective, _settle(objective, self.solved.eta, self.solved.outcome))
+        objective = with_kind(self.objective, kind)
+        return Estimate(objective, _settle(objective, self.solved.eta, self.solved.status))
+
+    def _t_reference(self, pivot: Pivot) -> tuple[Array | float, Any]:
+        """The factor that makes a pivot Student's t, and its df: an array, or a plain ∞."""
+        if not self.objective.has_empirical_variability:
+            return 1.0, np.inf
+        clusters = self.solved.from_clusters(self.objective.units.independent_count)
+        df = clusters.df(pivot.interest.contrast(self.solved))[0]
+        return clusters.t_factor, jax.lax.stop_gradient(df)
 
     def __repr__(self) -> str:
         return f"Estimate(params={self.params}, converged={self.converged})"
 
 
 _settle = compiled()(settle)
-
-
-def estimates_and_errors(objective: Objective, solved: Solved) -> tuple[Array, Array]:
-    """The reported parameters and their standard errors, or NaN for a fit that failed."""
-
-    def of_one(space: Space, solved: Solved) -> tuple[Array, Array]:
-        found = space.reported(solved.theta), jnp.sqrt(solved.variances(space.contrasts))
-        return choose(solved.converged, found, (jnp.array(jnp.nan),) * 2)
-
-    for _ in range(solved.outcome.ndim):  # an estimate that came out of vmap has more axes
-        of_one = jax.vmap(of_one)
-    return of_one(objective.space, solved)

@@ -7,37 +7,43 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from jaxrob.checks import ProfileWarning, require_probability
 from jaxrob.formulas.fixed import listed
-from jaxrob.inference.checks import FitError, require_probability
-from jaxrob.inference.confidence import ConfidenceDistribution, ProfileWarning
+from jaxrob.inference.confidence import ConfidenceDistribution
 from jaxrob.inference.estimate import Estimate
-from jaxrob.inference.kernel import Solved
-from jaxrob.inference.objective import Objective
-from jaxrob.inference.pivots import Target
-from jaxrob.inference.robustness import Robustness
-from jaxrob.inference.source import Source
-from jaxrob.report.summary import Summarised, Summary, interval_columns, interval_table
+from jaxrob.inference.kernels.kernel import Solved
+from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
+from jaxrob.inference.kernels.units import Function
+from jaxrob.inference.setup.choices import Target
+from jaxrob.inference.setup.source import Source
+from jaxrob.numerics.arrays import AnyArray
+from jaxrob.report.summary import Summary, interval_columns, interval_table
+from jaxrob.results.base import Result
+from jaxrob.scores.rules import BuiltIn
 
-_NOT_CONVERGED = (
-    "The fit did not converge, so it has no estimates. Give an init nearer the minimum."
-)
+_REJECTED = 0.5  # a row of which less is retained is reported as rejected
 
 
-class Fitted(Summarised):
+class Fitted(Result):
     """Estimates, with their sandwich covariance and confidence distributions."""
 
+    _failure = "The fit did not converge, so it has no estimates. Give an init nearer the minimum."
+
     def __init__(self, objective: Objective, solved: Solved, source: Source) -> None:
-        self._objective, self._solved, self._source = objective, solved, source
-        self._units, self._labels = source.units, pd.Index(objective.space.labels)
+        self._objective = objective
+        self._solved = solved
+        self._source = source
+        self._observed = source.observed
+        self._labels = pd.Index(objective.space.labels)
         self.converged = bool(solved.converged)
         self.nobs = len(source.index)
-        self.information = objective.information
+        self.information = objective.information_kind
 
     @property
     def independent_count(self) -> float:
         """The number of independent units or clusters."""
-        counts = np.asarray(self._objective.counts)
-        return float(max(counts.sum(), np.count_nonzero(counts)))
+        return self._objective.units.counted_on_host()
 
     @property
     def params(self) -> pd.Series:
@@ -54,8 +60,9 @@ class Fitted(Summarised):
     @property
     def loss(self) -> float:
         """S at the estimate."""
-        constant = getattr(self._source.rule, "constant", 0.0) * self._units.weights.sum()
-        return float(self._solved.value + constant - bool(self._objective.functions.equations))
+        rule = self._source.rule
+        constant = rule.constant * self._observed.weights.sum() if isinstance(rule, BuiltIn) else 0
+        return float(self._solved.value + constant - self._objective.baseline)
 
     def cov_params(self) -> pd.DataFrame:
         """The sandwich, K⁻¹JK⁻¹."""
@@ -68,7 +75,7 @@ class Fitted(Summarised):
         target: Target,
         *,
         pivot: str = "root",
-        scale: Any = None,
+        scale: str | Function | None = None,
         nu: str | None = None,
         count: int = 2000,
         seed: int = 0,
@@ -85,8 +92,9 @@ class Fitted(Summarised):
             count: The data sets that a simulated root draws at each of five values of the target.
             seed: Of those draws.
         """
-        self._estimate()
-        return ConfidenceDistribution(self, target, pivot, scale, nu, count, seed)
+        self._require_convergence()
+        fit = self._objective, self._solved, self._source
+        return ConfidenceDistribution(*fit, target, pivot, scale, nu, count, seed)
 
     @property
     def pvalues(self) -> pd.Series:
@@ -96,24 +104,38 @@ class Fitted(Summarised):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Intervals of level 1 − ``alpha``, from `confidence`."""
+        return self._intervals(self._distributions(), alpha)
+
+    def _distributions(self) -> dict[str, ConfidenceDistribution]:
+        """Of each parameter that has a standard error."""
+        self._require_convergence()
+        return {name: self.confidence(name) for name in self.bse.dropna().index}
+
+    def _intervals(
+        self, distributions: dict[str, ConfidenceDistribution], alpha: float
+    ) -> pd.DataFrame:
         level = 1 - require_probability("alpha", alpha)
-        ends = {name: cd.interval(level) for name, cd in self._distributions().items()}
+        ends = {name: cd.interval(level) for name, cd in distributions.items()}
         lower, upper = ({name: pair[side] for name, pair in ends.items()} for side in (0, 1))
         return interval_table(lower, upper, self.params.index).astype(float)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """The estimates with their intervals and p-values."""
-        title, facts = self._source.title, self._facts()
-        if not self.converged:
-            return Summary(title, facts | {"Converged": "NO"}, {}, [_NOT_CONVERGED])
-        space, distributions = self._objective.space, self._distributions()
-        testable = self._labels[(np.array(space.lows) < 0) & (np.array(space.highs) > 0)]
+    def _heading(self) -> Summary:
+        facts = self._facts()
+        if self.converged and isinstance(self._objective, SumOfLosses):
+            facts["Loss"] = f"{self.loss:.6g}"
+        return Summary(self._source.title, facts, {})
+
+    def _tables_and_notes(self, alpha: float) -> tuple[dict[str, pd.DataFrame], list[str]]:
+        space = self._objective.space
+        distributions = self._distributions()
+        can_be_zero = self._labels[(np.array(space.lows) < 0) & (np.array(space.highs) > 0)]
+        # What would be a warning is a note here.
         with warnings.catch_warnings(
             record=True, action="always", category=ProfileWarning
         ) as caught:
-            intervals = interval_columns(self.conf_int(alpha), alpha)
-            pvalues = {n: cd.pvalue(0.0) for n, cd in distributions.items() if n in testable}
-        table = pd.DataFrame({"estimate": self.params, "std err": self.bse, **intervals})
+            columns = interval_columns(self._intervals(distributions, alpha), alpha)
+            pvalues = {n: cd.pvalue(0.0) for n, cd in distributions.items() if n in can_be_zero}
+        table = self._estimates_table(columns)
         if pvalues:
             table["p"] = pd.Series(pvalues)
         methods = {cd.method for cd in distributions.values()}
@@ -121,14 +143,7 @@ class Fitted(Summarised):
         notes += [*self._source.notes, *self._leverage_notes()]
         notes += [note for cd in distributions.values() for note in cd.notes]
         notes += dict.fromkeys(str(warning.message) for warning in caught or ())
-        if not self._objective.functions.equations:
-            facts["Loss"] = f"{self.loss:.6g}"
-        return Summary(title, facts, {"Parameters": table}, notes)
-
-    def _distributions(self) -> dict[str, ConfidenceDistribution]:
-        """Of each parameter that has a standard error."""
-        self._estimate()
-        return {name: self.confidence(name) for name in self.bse.dropna().index}
+        return {"Parameters": table}, notes
 
     def _leverage_notes(self) -> list[str]:
         leverage = self._solved.leverage
@@ -149,35 +164,31 @@ class Fitted(Summarised):
     def _contrasts(self) -> NDArray:
         return np.asarray(self._objective.space.contrasts)
 
-    @property
-    def _robustness(self) -> Robustness:
-        return Robustness(self._objective, self._estimate().solved, self._source)
-
     def _facts(self) -> dict[str, str]:
-        objective, rows = self._objective, self._units.table.describe_rows()
-        facts = {"Units" if objective.clusters is None else "Rows": rows}
-        if objective.clusters is not None:
+        units = self._objective.units
+        facts = {
+            "Units" if units.clusters is None else "Rows": self._observed.table.describe_rows()
+        }
+        if units.clusters is not None:
             facts["Clusters"] = f"{self.independent_count:,.0f}"
-        if objective.pairs is not None:
-            facts["Pairs"] = f"{np.count_nonzero(objective.weights):,}"
-            paired = np.unique(np.asarray(objective.pairs))
-            if alone := self.nobs - len(paired):
+        if units.is_composite:
+            facts["Pairs"] = f"{np.count_nonzero(units.weights):,}"
+            if alone := self.nobs - len(np.unique(units.members)):
                 facts["Pairs"] += f" (which leave out {alone:,} of the rows)"
         facts["Information"] = self.information
-        if rejected := int(np.sum(self._solved.shares[: self.nobs] < 0.5)):
+        if rejected := int(np.sum(self._solved.retained[: self.nobs] < _REJECTED)):
             verb = "row counts" if rejected == 1 else "rows count"
             facts["Information"] += f" ({rejected} rejected {verb} for little)"
         return facts
 
     def _estimate(self) -> Estimate:
-        if not self.converged:
-            raise FitError(_NOT_CONVERGED)
+        self._require_convergence()
         return Estimate(self._objective, self._solved)
 
-    def _matrix(self, values: Any) -> pd.DataFrame:
+    def _matrix(self, values: AnyArray) -> pd.DataFrame:
         return self._shown(self._shown(np.array(values), self._labels).T).T
 
-    def _shown(self, values: Any, columns: pd.Index | None = None) -> Any:
+    def _shown(self, values: AnyArray, columns: pd.Index | None = None) -> Any:
         """A value or a row for each reported parameter, with NaN for any that has no estimate."""
         if np.ndim(values) == 1:
             labelled = pd.Series(values, self._labels)

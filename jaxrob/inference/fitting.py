@@ -10,13 +10,17 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from jaxrob import scores
-from jaxrob.inference.assembly import build_objective, examples_of, solve, solve_model
-from jaxrob.inference.objective import Function, Functions
-from jaxrob.inference.parameters import Space, read_init
+from jaxrob.inference.kernels.equations import Equations
+from jaxrob.inference.kernels.loss import Loss
+from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
+from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.result import Fit
-from jaxrob.inference.source import Source
-from jaxrob.inference.user_functions import (
-    Exact,
+from jaxrob.inference.setup.assembly import examples_of, rows_of, with_information
+from jaxrob.inference.setup.solving import solve, solve_model
+from jaxrob.inference.setup.source import Source
+from jaxrob.inference.setup.user_functions import (
+    ExactFunction,
     Model,
     Parameters,
     as_scalar,
@@ -26,11 +30,12 @@ from jaxrob.inference.user_functions import (
 )
 from jaxrob.numerics.precision import require_float64
 from jaxrob.numerics.tracing import trace
+from jaxrob.parameters import Space, read_init
 from jaxrob.scores.rules import Rule
+from jaxrob.tables.observations import Observations, read_observations
 from jaxrob.tables.sealing import entry_point
-from jaxrob.tables.units import Units, read_units
 
-Loss = Callable[[Parameters, Any], Any]
+RowFunction = Callable[[Parameters, Any], Any]
 Sampler = Callable[[Array, Parameters, Any], Any]
 
 
@@ -44,7 +49,7 @@ def fit(
     score: Rule = scores.log,
     weights: Any = None,
     cluster: Any = None,
-    information: str | Exact | None = None,
+    information: str | ExactFunction | None = None,
 ) -> Fit:
     """Minimise a scoring rule, S(θ) = Σ score(model(θ, row), row[response]).
 
@@ -74,7 +79,7 @@ def fit(
     require_float64()
     space, start = read_init(init)
     with explained("The model"):
-        units = read_units(
+        observed = read_observations(
             data, weights, lambda row: model(space.placeholders(), row), response, cluster
         )
 
@@ -82,23 +87,22 @@ def fit(
         return model(space.named(theta), row)
 
     title = "Scoring rule fit"
-    return Fit(
-        *solve_model(
-            title, of_theta, space, start, units, response, score, information, has_init=True
-        )
+    solution = solve_model(
+        title, of_theta, space, start, observed, response, score, information, has_init=True
     )
+    return Fit(*solution)
 
 
 @entry_point
 def fit_loss(
-    loss: Loss,
+    loss: RowFunction,
     data: Any,
     *,
     init: Mapping[str, Any],
     sample: Sampler | None = None,
     weights: Any = None,
     cluster: Any = None,
-    information: str | Exact | None = None,
+    information: str | ExactFunction | None = None,
 ) -> Fit:
     """Minimise S(θ) = Σ loss(θ, row), at the minimum that ``init`` leads to.
 
@@ -109,23 +113,23 @@ def fit_loss(
     """
     what = "The loss"
 
-    def read(p: Parameters, row: Any) -> Array:
+    def scalar(p: Parameters, row: Any) -> Array:
         return as_scalar(what, loss(p, row))
 
-    problem = _Problem.read(what, read, data, init, sample, weights, cluster)
-    return problem.fit("Minimum loss fit", Functions(problem.function), information)
+    read = _UsersFunction.read(what, scalar, data, init, sample, weights, cluster)
+    return read.fit("Minimum loss fit", read.sum_of(Loss(read.function)), information)
 
 
 @entry_point
 def fit_composite(
-    loglik: Loss,
+    loglik: RowFunction,
     data: Any,
     *,
     init: Mapping[str, Any],
     sample: Sampler | None = None,
     weights: Any = None,
     cluster: Any = None,
-    information: str | Exact | None = None,
+    information: str | ExactFunction | None = None,
 ) -> Fit:
     """Maximise a composite log-likelihood, summed over independent clusters.
 
@@ -137,14 +141,14 @@ def fit_composite(
     def losses(p: Parameters, cluster: Any) -> Array:
         return -flattened("The log-likelihood", loglik(p, cluster))
 
-    problem = _Problem.read("The log-likelihood", losses, data, init, sample, weights, cluster)
-    functions = Functions(Partial(_summed, problem.function), components=problem.function)
-    return problem.fit("Composite likelihood fit", functions, information)
+    read = _UsersFunction.read("The log-likelihood", losses, data, init, sample, weights, cluster)
+    loss = Loss(Partial(_summed, read.function), components=read.function)
+    return read.fit("Composite likelihood fit", read.sum_of(loss), information)
 
 
 @entry_point
 def fit_equations(
-    equations: Loss,
+    equations: RowFunction,
     data: Any,
     *,
     init: Mapping[str, Any],
@@ -163,24 +167,25 @@ def fit_equations(
     >>> print(f"{fit.params['mean']:.1f} ± {fit.bse['mean']:.2f}")
     4.0 ± 1.54
     """
-    what, size = "The estimating function", len(read_init(init)[1])
+    what = "The estimating function"
+    size = read_init(init)[0].size
 
     def values(p: Parameters, row: Any) -> Array:
         if len(found := flattened(what, equations(p, row))) < size:
             raise ValueError(f"{what} returns {len(found)} values. Give one for each parameter.")
         return found[None]
 
-    problem = _Problem.read(what, values, data, init, sample, weights, cluster)
-    functions = Functions(None, equations=problem.function)
-    return problem.fit("Estimating equations", functions, information or "empirical")
+    read = _UsersFunction.read(what, values, data, init, sample, weights, cluster)
+    objective = Equations(read.space, rows_of(read.observed), read.sampler, read.function)
+    return read.fit("Estimating equations", objective, information)
 
 
-class _Problem(NamedTuple):
+class _UsersFunction(NamedTuple):
     """A user's function of the parameters and a row, traced, with the rows that it reads."""
 
     space: Space
     start: NDArray
-    units: Units
+    observed: Observations
     function: Function
     sampler: Function | None
 
@@ -188,13 +193,13 @@ class _Problem(NamedTuple):
     def read(
         cls,
         what: str,
-        function: Loss,
+        function: RowFunction,
         data: Any,
         init: Mapping[str, Any],
         sample: Sampler | None,
         weights: Any,
         cluster: Any,
-    ) -> "_Problem":
+    ) -> "_UsersFunction":
         require_float64()
         space, start = read_init(init)
 
@@ -204,21 +209,20 @@ class _Problem(NamedTuple):
                 sample(jax.random.key(0), space.placeholders(), row)
 
         with explained(what):
-            units = read_units(data, weights, reader, cluster=cluster)
-            examples = examples_of(space, units)
+            observed = read_observations(data, weights, reader, cluster=cluster)
+            examples = examples_of(space, observed)
             traced = trace(lambda theta, row: function(space.named(theta), row), *examples)[0]
         sampler = sample and trace_sampler(
             lambda key, theta, row: sample(key, space.named(theta), row), examples
         )
-        return cls(space, start, units, traced, sampler)
+        return cls(space, start, observed, traced, sampler)
 
-    def fit(self, title: str, functions: Functions, information: str | Exact | None) -> Fit:
-        functions, source = (
-            functions._replace(sampler=self.sampler),
-            Source(title, self.units, init=self.start),
-        )
-        objective = build_objective(self.space, self.units, functions, information)
-        return Fit(objective, solve(objective, self.start, source, 2), source)
+    def sum_of(self, loss: Loss) -> SumOfLosses:
+        return SumOfLosses(self.space, rows_of(self.observed), self.sampler, loss)
+
+    def fit(self, title: str, objective: Objective, information: str | ExactFunction | None) -> Fit:
+        source = Source(title, self.observed, init=self.start)
+        return Fit(*solve(with_information(objective, information), self.start, source))
 
 
 def _summed(components: Function, theta: Array, row: Any) -> Array:

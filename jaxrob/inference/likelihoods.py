@@ -7,15 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxrob.inference.checks import require_choice
-from jaxrob.inference.information import Information, held
-from jaxrob.inference.kernel import Solved
-from jaxrob.inference.objective import Functions, Objective
-from jaxrob.inference.source import Source
+from jaxrob.checks import require_choice
+from jaxrob.inference.kernels.kernel import Solved
+from jaxrob.inference.kernels.loss import Information, Loss
+from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
+from jaxrob.inference.kernels.units import Rows
+from jaxrob.inference.setup.source import Source
 from jaxrob.inference.testing import Tested
+from jaxrob.numerics.arrays import for_kernel
 from jaxrob.numerics.compiling import compiled
+
+_AT_TOP = 1e-12  # a Wald statistic below which the vertical adjustment's ratio is 0/0
 
 
 class LogLikelihood(Tested):
@@ -40,10 +46,10 @@ class LogLikelihood(Tested):
 
 
 @compiled()
-def _height(objective: Objective, parts: list[Any]) -> Array:
+def _height(objective: Objective, parts: list[ArrayLike]) -> Array:
     theta = jnp.concatenate([jnp.ravel(jnp.asarray(part, float)) for part in parts])
     theta = objective.space.from_reported(theta)
-    height = bool(objective.functions.equations) - _loss(objective, theta)
+    height = objective.baseline - _loss(objective, theta)
     return jnp.where(jnp.isnan(height), -jnp.inf, height)
 
 
@@ -51,8 +57,8 @@ def adjusted(objective: Objective, solved: Solved, kind: str) -> tuple[Objective
     """Chandler and Bate's (2007) adjustment, as a fit of one unit whose K and J are equal."""
     require_choice("kind", kind, ("vertical", "cholesky", "spectral", "none"))
     sensitivity, variability = map(np.asarray, solved.information)
-    godambe: Any = sensitivity @ np.linalg.solve(variability, sensitivity)
-    godambe = sensitivity if kind == "none" else (godambe + godambe.T) / 2
+    product = sensitivity @ np.linalg.solve(variability, sensitivity)
+    godambe = for_kernel(sensitivity if kind == "none" else (product + product.T) / 2)
     if kind == "vertical":
         loss = Partial(_vertical, objective, solved, godambe)
     else:
@@ -62,13 +68,14 @@ def adjusted(objective: Objective, solved: Solved, kind: str) -> tuple[Objective
             roots = [_turn_to_symmetric(root @ inverse) @ root for root in roots]
         stretch = np.linalg.solve(*roots)
         loss = Partial(_horizontal, objective, solved.theta, stretch)
-    one = Objective(objective.space, np.zeros(1), np.ones(1), Functions(loss), None, "expected")
-    covariance: Any = np.linalg.inv(godambe)
-    matrices = Information(godambe, godambe)
+    one = Rows(np.zeros(1), for_kernel(np.ones(1)), clusters=None, response=None)
     top = solved._replace(
-        information=matrices, covariance=covariance, shares=one.weights, leverage=None
+        information=Information(godambe, godambe),
+        covariance=for_kernel(np.linalg.inv(godambe)),
+        retained=one.weights,
+        leverage=None,
     )
-    return held(one, godambe, godambe), top
+    return SumOfLosses(objective.space, one, None, Loss(loss)).holding(godambe, godambe), top
 
 
 def _loss(objective: Objective, theta: Array) -> Array:
@@ -79,8 +86,9 @@ def _loss(objective: Objective, theta: Array) -> Array:
 
 def _vertical(objective: Objective, solved: Solved, godambe: Array, theta: Array, _: Any) -> Array:
     gap = theta - solved.theta
-    wald, naive = gap @ godambe @ gap, gap @ solved.information.sensitivity @ gap
-    is_top = wald < 1e-12  # where the ratio is 0/0
+    wald = gap @ godambe @ gap
+    naive = gap @ solved.information.sensitivity @ gap
+    is_top = wald < _AT_TOP
     rise = (_loss(objective, theta) - solved.value) * wald / jnp.where(is_top, 1.0, naive)
     return solved.value + jnp.where(is_top, wald / 2, rise)
 

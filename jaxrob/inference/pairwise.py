@@ -5,28 +5,31 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxrob.inference.assembly import build_objective, examples_of, solve
-from jaxrob.inference.objective import Function, Functions
-from jaxrob.inference.parameters import Space, read_init
+from jaxrob.inference.kernels.loss import Loss
+from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
+from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.result import Fit
-from jaxrob.inference.source import Source
-from jaxrob.inference.user_functions import (
-    Exact,
+from jaxrob.inference.setup.assembly import examples_of, pairs_of, with_information
+from jaxrob.inference.setup.solving import solve
+from jaxrob.inference.setup.source import Source
+from jaxrob.inference.setup.user_functions import (
+    ExactFunction,
     Parameters,
     conformed,
     explained,
     trace_scalar,
 )
+from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.padding import bucket
 from jaxrob.numerics.precision import require_float64
 from jaxrob.numerics.tracing import trace
+from jaxrob.parameters import Space, read_init
 from jaxrob.tables.columns import column_names, read_table, require_column
+from jaxrob.tables.observations import Observations, read_observations
 from jaxrob.tables.pairs import choose_pairs
 from jaxrob.tables.sealing import entry_point
-from jaxrob.tables.units import Units, read_units
 
 
 @entry_point
@@ -42,7 +45,7 @@ def fit_pairwise(
     pair_weights: Any = None,
     sample: Callable[[Array, Parameters, Any], Any] | None = None,
     weights: Any = None,
-    information: str | Exact | None = None,
+    information: str | ExactFunction | None = None,
 ) -> Fit:
     """Maximise Σ loglik(θ, row, other) over pairs of rows in the same cluster.
 
@@ -76,39 +79,30 @@ def fit_pairwise(
             sample(jax.random.key(0), space.placeholders(), _WholeColumns(data, row, label))
 
     with explained("The log-likelihood"):
-        units = read_units(data, weights, reader, cluster=cluster)
-    chosen = choose_pairs(units.table, units.codes, coordinates, distance, pairs, pair_weights)
-    require_cluster_weights(units)
-    theta, row = examples_of(space, units)
+        observed = read_observations(data, weights, reader, cluster=cluster)
+    chosen = choose_pairs(
+        observed.table, observed.codes, coordinates, distance, pairs, pair_weights
+    )
+    units = pairs_of(observed, chosen)
+    theta, row = examples_of(space, observed)
     loss = trace_scalar(
         "The log-likelihood",
         lambda theta, pair: -jnp.asarray(loglik(space.named(theta), *pair)),
         theta,
         (row, row),
     )
-    functions = Functions(loss, sample and _trace_sampler(sample, space, units, label))
-    objective = build_objective(space, units, functions, information, pairs=chosen)
-    source = Source("Pairwise likelihood fit", units, init=start)
-    return Fit(objective, solve(objective, start, source, 1), source)
-
-
-def require_cluster_weights(units: Units) -> None:
-    """A case weight counts a whole cluster."""
-    codes = units.codes
-    last = np.zeros(codes.max() + 1)
-    last[codes] = units.weights
-    for row in np.flatnonzero(last[codes] != units.weights)[:1]:
-        raise ValueError(
-            f"The weight in row {units.table.index[row]} differs from others in its cluster. Give "
-            "each cluster one weight, or weigh pairs with pair_weights=."
-        )
+    sampler = sample and _trace_sampler(sample, space, observed, label)
+    objective = with_information(SumOfLosses(space, units, sampler, Loss(loss)), information)
+    return Fit(*solve(objective, start, Source("Pairwise likelihood fit", observed, init=start)))
 
 
 class _WholeColumns(Mapping[str, Any]):
     """Stands in for the table that a sampler reads, and passes on which columns it reads."""
 
     def __init__(self, data: Any, row: Any, label: str) -> None:
-        self.row, self.label, self.count = row, label, len(read_table(data, []))
+        self.row = row
+        self.label = label
+        self.count = len(read_table(data, []))
 
     def __getitem__(self, name: str) -> Any:
         cell = jnp.zeros((), int) if name == self.label else self.row[name]
@@ -121,16 +115,19 @@ class _WholeColumns(Mapping[str, Any]):
         return len(self.row)
 
 
-def _trace_sampler(sample: Callable[..., Any], space: Space, units: Units, label: str) -> Function:
+def _trace_sampler(
+    sample: Callable[..., Any], space: Space, observed: Observations, label: str
+) -> Function:
     """The user's sampler sees no padding, which would repeat a time or a place."""
-    count, codes = len(units.table), {label: units.codes} if units.clusters else {}
+    count = len(observed.table)
+    codes = {label: observed.codes} if observed.clusters else {}
 
-    def draw(key: Array, theta: Array, padded: Any) -> Any:
+    def draw(key: Array, theta: Array, padded: PyTree) -> PyTree:
         table = jax.tree.map(lambda column: column[:count], padded)
         return conformed(sample(key, space.named(theta), table | codes), table)
 
     padded = jax.tree.map(
-        lambda a: jax.ShapeDtypeStruct((bucket(count), *a.shape[1:]), a.dtype), units.data
+        lambda a: jax.ShapeDtypeStruct((bucket(count), *a.shape[1:]), a.dtype), observed.data
     )
     with explained("The sampler"):
-        return trace(draw, jax.random.key(0), examples_of(space, units)[0], padded)[0]
+        return trace(draw, jax.random.key(0), examples_of(space, observed)[0], padded)[0]

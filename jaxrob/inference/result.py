@@ -7,33 +7,38 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxrob import scores
+from jaxrob.checks import FitError, fitted_rows, require_choice
 from jaxrob.formulas.inverses import Inverse
-from jaxrob.inference import empirical, kernel, resampling
-from jaxrob.inference.batch import Batch, Bootstrap
-from jaxrob.inference.checks import FitError, fitted_rows
-from jaxrob.inference.efficiency import efficiencies, slopes_of
+from jaxrob.inference.analysis import resampling, simulating
+from jaxrob.inference.analysis.robustness import Robustness
 from jaxrob.inference.estimate import Estimate
-from jaxrob.inference.generation import Generator, Replication
-from jaxrob.inference.hypotheses import information_at
-from jaxrob.inference.information import of_equations
+from jaxrob.inference.hypotheses import empirical
+from jaxrob.inference.hypotheses.statistics import information_at
+from jaxrob.inference.kernels import kernel
+from jaxrob.inference.kernels.equations import Equations
 from jaxrob.inference.likelihoods import LogLikelihood, adjusted
-from jaxrob.inference.pivots import Target
-from jaxrob.inference.references import Method
-from jaxrob.inference.source import Source
+from jaxrob.inference.setup.choices import Target, statistics_of
+from jaxrob.inference.setup.efficiency import LIKELIHOOD_GAMMA, efficiencies, slopes_of
+from jaxrob.inference.setup.source import Source
 from jaxrob.inference.testing import Tested
+from jaxrob.numerics.arrays import AnyArray, PyTree
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.precision import require_float64
 from jaxrob.report import plots
+from jaxrob.results.base import Replicable
+from jaxrob.results.batch import Batch
+from jaxrob.results.bootstrap import Bootstrap
+from jaxrob.results.generation import Generator, Replication
 from jaxrob.scores.rules import Rule, Tsallis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Fit(Tested):
+class Fit(Tested, Replicable):
     """Estimates, with their sandwich covariance, confidence distributions and tests."""
 
     @property
@@ -58,13 +63,17 @@ class Fit(Tested):
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """K and J, of the fit's kind or another, where ``params`` replaces some estimates."""
         estimate = Estimate(self._objective, self._solved).with_information(information)
-        objective, solved = estimate.objective, estimate.solved
+        objective = estimate.objective
+        solved = estimate.solved
         theta = objective.space.replaced(solved.theta, params)
-        if objective.functions.equations is not None:
-            slopes, products = map(np.array, compiled()(of_equations)(objective, theta))
+        if isinstance(objective, Equations):
+            own = compiled()(Equations.slopes_and_products)(objective, theta)
+            slopes, products = map(np.array, own)
             rows = self._labels if len(slopes) == len(theta) else None
             return pd.DataFrame(slopes, rows, self._labels), pd.DataFrame(products, rows, rows)
-        matrices = information_at(objective, theta, solved.shares) if params else solved.information
+        matrices = (
+            information_at(objective, theta, solved.retained) if params else solved.information
+        )
         inverse = objective.space.from_reported(np.eye(len(theta)))
         sensitivity, variability = (inverse.T @ np.asarray(m) @ inverse for m in matrices)
         return self._matrix(sensitivity), self._matrix(variability)
@@ -84,7 +93,9 @@ class Fit(Tested):
         """2S + log n·tr(K⁻¹J), for n clusters, or n observations of a single series or field."""
         count = self.independent_count
         if count == 1:
-            lengths = (leaf.shape[1] for leaf in jax.tree.leaves(self._units.data) if leaf.ndim > 1)
+            lengths = (
+                leaf.shape[1] for leaf in jax.tree.leaves(self._observed.data) if leaf.ndim > 1
+            )
             count = self.nobs if self.nobs > 1 else max(lengths, default=1)
         return 2 * self.loss + float(np.log(count)) * self.effective_params
 
@@ -96,14 +107,14 @@ class Fit(Tested):
         title = f"Adjusted log-likelihood ({kind})"
         self._require_every_error()
         objective, solved = adjusted(self._objective, self._minimum(), kind)
-        return LogLikelihood(objective, solved, Source(title, self._units), self._facts())
+        return LogLikelihood(objective, solved, Source(title, self._observed), self._facts())
 
     def empirical_loglik(self) -> LogLikelihood:
         """The empirical log-likelihood ratio of the clusters' scores or estimating functions."""
-        Method.read(self._objective, "empirical")
+        require_choice("statistic", "empirical", statistics_of(self._objective))
         self._require_every_error()
         objective, solved = empirical.surface(self._objective, self._estimate().solved, False)
-        source = Source("Empirical likelihood", self._units)
+        source = Source("Empirical likelihood", self._observed)
         return LogLikelihood(objective, jax.device_get(solved), source, self._facts())
 
     @property
@@ -115,11 +126,12 @@ class Fit(Tested):
         """The influence function −(K/n)⁻¹s at each row of ``data``, by default the fitted rows."""
         return self._shown(self._robustness.influence(data).T).T
 
-    def efficiency(self, target: Target | None = None) -> Any:
+    def efficiency(self, target: Target | None = None) -> pd.Series | NDArray | float:
         """The likelihood's variance over the rule's, for one target or for each parameter."""
-        modelled, theta = self._source.require_model("Efficiency"), self._estimate().solved.theta
-        slopes = slopes_of(self._objective.space, target, np.asarray(theta))
-        values = efficiencies(self._objective, modelled, np.asarray(theta), slopes)
+        modelled = self._source.require_model("Efficiency")
+        theta = np.asarray(self._estimate().solved.theta)
+        slopes = slopes_of(self._objective.space, target, theta)
+        values = efficiencies(self._objective, modelled, theta, slopes)
         return self._shown(values) if target is None else values.squeeze()[()]
 
     def gamma_path(
@@ -129,13 +141,12 @@ class Fit(Tested):
         gammas = np.linspace(1, 2, 21) if gammas is None else np.ravel(gammas)
         rows = []
         for gamma in gammas:
-            # Within 1e-6 of 1 the rule is the likelihood, and needs no program of its own.
-            rule = Tsallis(1 + 1e-6) if gamma == 1 else scores.tsallis(gamma)
+            rule = Tsallis(LIKELIHOOD_GAMMA) if gamma == 1 else scores.tsallis(gamma)
             estimate = self.estimator(score=rule)
             other = Fit(
                 estimate.objective,
                 jax.device_get(estimate.solved),
-                replace(self._source, rule=rule, loss=estimate.objective.functions.loss),
+                replace(self._source, rule=rule, loss=estimate.objective.function),
             )
             cd = other.confidence(target) if other.converged else None
             rows.append((cd.median, *cd.interval(level)) if cd else (np.nan,) * 3)
@@ -165,16 +176,19 @@ class Fit(Tested):
         require_float64()
         objective = self._objective
         if score is not None:
-            functions = self._source.require_model("score=").functions(score)
-            objective = replace(objective, functions=functions)
+            objective = self._source.require_model("score=").rescored(objective, score)
         if y is not None or weights is not None:
             self._require_every_estimate()
         if weights is not None:
-            shape = self._units.weights.shape
-            weights = fitted_rows(weights, self._units.table.kept, shape, "weights", batched=False)
-            objective = objective.reweighted(weights.astype(float))
+            shape = self._observed.weights.shape
+            weights = fitted_rows(
+                weights, self._observed.table.kept, shape, "weights", batched=False
+            )
+            objective = replace(objective, units=objective.units.reweighted(weights.astype(float)))
         if y is not None:
-            outcomes = resampling.read_outcomes(y, self._units, objective.response, batched=False)
+            outcomes = resampling.read_outcomes(
+                y, self._observed, objective.units.response, batched=False
+            )
             objective = objective.with_outcomes(outcomes)
         return Estimate(
             objective, kernel.fit(objective, self._estimate().solved.eta, thorough=search)
@@ -182,55 +196,61 @@ class Fit(Tested):
 
     def simulate(
         self, count: int, *, seed: int = 0, params: Mapping[str, Any] | None = None
-    ) -> Any:
+    ) -> PyTree:
         """Draw ``count`` responses from the model, or whole data sets where there is no response.
 
         ``params`` replaces some of the estimates. A fit with no way to sample resamples its units.
         """
-        theta = np.asarray(self._require_every_estimate().theta)
-        return resampling.simulate(self._objective, theta, self._units, count, seed, params)
+        theta = self._require_every_estimate().theta
+        return simulating.simulate(self._objective, theta, self._observed, count, seed, params)
 
     def generator(self, params: Mapping[str, Any] | None = None) -> Generator:
         """The model as a pure function: ``generator().draw(key)`` is one row of `simulate`."""
-        theta = np.asarray(self._require_every_estimate().theta)
-        return resampling.generator(self._objective, theta, self._source, params)
+        theta = self._require_every_estimate().theta
+        return simulating.generator(self._objective, theta, self._source, params)
 
     def refit(self, y: Any, *, search: bool = True) -> Batch:
         """Fit each of many responses or data sets, stacked as `simulate` returns them."""
         require_float64()
-        outcomes = resampling.read_outcomes(y, self._units, self._objective.response, batched=True)
-        return resampling.refit(
-            self._objective, np.asarray(self._require_every_estimate().eta), outcomes, search
-        )
+        response = self._objective.units.response
+        outcomes = resampling.read_outcomes(y, self._observed, response, batched=True)
+        return resampling.refit(self._objective, self._require_every_estimate(), outcomes, search)
 
     def bootstrap(self, count: int, *, seed: int = 0) -> Bootstrap:
         """Refit to ``count`` data sets from the model, or else to resamples of the clusters."""
-        if self._objective.can_draw:
-            return Bootstrap(**vars(self.refit(self.simulate(count, seed=seed))))
-        start = np.asarray(self._require_every_estimate().eta)
-        return Bootstrap(**vars(resampling.refit_resampled(self._objective, start, count, seed)))
+        require_float64()
+        solved = self._require_every_estimate()
+        if not self._objective.can_draw:
+            return resampling.nonparametric_bootstrap(self._objective, solved, count, seed)
+        outcomes = self.simulate(count, seed=seed)
+        return resampling.parametric_bootstrap(self._objective, solved, outcomes)
 
-    @property
-    def _replication(self) -> Replication:
-        objective, source, data = self._objective, self._source, self._units.data
+    def replication(self) -> Replication:
+        """What a study needs to repeat this fit on other outcomes."""
+        objective, source = self._objective, self._source
 
-        def refit(y: Any, search: bool) -> Estimate:
+        def refit(y: PyTree, search: bool) -> Estimate:
             """From the user's own start, which decides where a loss with several minima ends."""
-            start = self._require_every_estimate().eta
+            start: AnyArray = self._require_every_estimate().eta
             if search and source.init is not None:
                 start = objective.space.unconstrain(source.init)
             drawn = objective.with_outcomes(y)
             return Estimate(drawn, kernel.fit(drawn, start, thorough=search))
 
-        name = objective.response
+        name = objective.units.response
         return Replication(
-            outcomes=data if name is None else data[name],
-            kept=self._units.table.kept,
+            outcomes=self._observed.data if name is None else self._observed.data[name],
+            kept=self._observed.table.kept,
             refit=refit,
             inverse=None if name is None else Inverse(name),
-            weights=self._units.weights,
+            weights=self._observed.weights,
             is_repeatable=not (source.is_rule_chosen or objective.space.undetermined),
+            is_revised=True,
         )
+
+    @property
+    def _robustness(self) -> Robustness:
+        return Robustness(self._objective, self._estimate().solved, self._source)
 
     def _require_every_estimate(self) -> kernel.Solved:
         if self._objective.space.undetermined:
@@ -248,6 +268,6 @@ class Fit(Tested):
             )
 
     def _minimum(self) -> kernel.Solved:
-        if self._objective.functions.equations is not None:
+        if isinstance(self._objective, Equations):
             raise ValueError("Estimating equations have no loss. Use test() or empirical_loglik().")
         return self._estimate().solved

@@ -1,28 +1,31 @@
 """A fit's tests, and the intervals and regions that come from inverting them."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from statistics import NormalDist
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jaxrob.inference import references
-from jaxrob.inference.checks import ConvergenceWarning, FitError, require_probability
-from jaxrob.inference.confidence import ProfileWarning
+from jaxrob.checks import ConvergenceWarning, FitError, require_probability, warn
+from jaxrob.inference.analysis.inversion import Inversion
 from jaxrob.inference.fitted import Fitted
-from jaxrob.inference.hypotheses import Null, is_testable
-from jaxrob.inference.references import Method, TestResult
+from jaxrob.inference.hypotheses.references import Procedure, run_test
+from jaxrob.inference.hypotheses.statistics import Null, is_testable
+from jaxrob.inference.setup.choices import Target, read_procedure, statistics_of
 from jaxrob.report import plots
+from jaxrob.results.answers import Answers
+from jaxrob.results.tests import TestResult
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_DIRECTIONS = 48
-_LONGEST_BOUNDED = 25.0  # on a log or logit scale
-_REACHES = 0.7 * 1.45 ** np.arange(20)  # in units of the Wald region's radius
+_DIRECTIONS = 48  # around a region, which look like a smooth curve
+# Two fits of one model have the same loss, to within these shares of its rise and of its size.
+_OF_RISE = 1e-6
+_OF_SIZE = 1e-9
 
 
 class Tested(Fitted):
@@ -54,11 +57,11 @@ class Tested(Fitted):
             seed: Of those draws.
         """
         estimate = self._estimate().with_information(information)
-        method = Method.read(estimate.objective, statistic, at, reference, count, seed)
+        procedure = read_procedure(estimate.objective, statistic, at, reference, count, seed)
         hypothesis = estimate.null(null)
-        result = _run(hypothesis, method)
+        result = _run(hypothesis, procedure)
         if np.isnan(result.pvalue):
-            _require_enough_clusters(hypothesis, method)
+            _require_enough_clusters(hypothesis, procedure)
             raise FitError(
                 "The loss has no minimum under that null, or K is not positive there. Try "
                 "statistic='wald', with at='estimate'."
@@ -70,12 +73,13 @@ class Tested(Fitted):
     ) -> pd.DataFrame:
         """Every statistic side by side, with the options of `test`. One that fails is NaN."""
         estimate = self._estimate().with_information(options.pop("information", None))
-        hypothesis, rows = estimate.null(null), {}
-        for name in statistics or references.offered(estimate.objective):
-            method = Method.read(estimate.objective, name, **options)
-            where = "" if name == "empirical" else method.at
-            rows[name] = (*_run(hypothesis, method), where, method.reference)
-        columns = [*TestResult._fields, "at", "reference"]
+        hypothesis = estimate.null(null)
+        rows = {}
+        for name in statistics or statistics_of(estimate.objective):
+            procedure = read_procedure(estimate.objective, name, **options)
+            where = "" if name == "empirical" else procedure.at
+            rows[name] = (*_run(hypothesis, procedure), where, procedure.reference)
+        columns = ["statistic", "df", "pvalue", "at", "reference"]
         return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
 
     def compare_lr_test(
@@ -94,13 +98,12 @@ class Tested(Fitted):
                 "the larger fit, or compare claic."
             )
         named = {i for name in null or () for i in self._objective.space.positions(name)}
-        values = dict.fromkeys(lacking.difference(self._labels[list(named)]), 0.0) | {
-            **(null or {})
-        }
+        values = dict.fromkeys(lacking.difference(self._labels[list(named)]), 0.0)
+        values |= null or {}
         lowest = self._estimate().null(values).constrained("ratio", "estimate").last_value
-        ratio = 2 * float(lowest - self._solved.value)
         rise = float(restricted._estimate().solved.value - self._solved.value)
-        if not abs(ratio / 2 - rise) <= 1e-6 * abs(rise) + 1e-9 * abs(self._solved.value):
+        allowed = _OF_RISE * abs(rise) + _OF_SIZE * abs(self._solved.value)
+        if not abs(float(lowest - self._solved.value) - rise) <= allowed:
             raise ValueError(
                 f"restricted is not this model with {values}: the losses differ. Fit both to the "
                 "same rows with the same components or rule, and give other values with null=."
@@ -142,8 +145,12 @@ class Tested(Fitted):
     ) -> "Axes":
         """Draw `region`, and the estimate. Pass ``ax`` to overlay."""
         points = self.region(names, statistic, level=level, **options)
-        label = label or statistic or references.offered(self._objective)[0]
+        label = label or statistic or statistics_of(self._objective)[0]
         return plots.region(points, self.params[list(names)].to_numpy(), label, ax)
+
+    def answers(self) -> Answers:
+        """This fit, as a study reads it."""
+        return _Answers(self, self._objective.space.for_users(np.asarray(self._solved.theta)))
 
     def _boundary(
         self,
@@ -153,68 +160,62 @@ class Tested(Fitted):
         level: float,
         options: dict[str, Any],
     ) -> NDArray:
-        """Go out along each direction, which is in standard errors on the unconstrained scale."""
-        from scipy.optimize import brentq
-        from scipy.special import chdtri
-
         estimate = self._estimate().with_information(options.pop("information", None))
-        method, space = Method.read(estimate.objective, statistic, **options), self._objective.space
-        tail, eta = 1 - require_probability("level", level), space.reported(self._solved.eta)
-        positions = np.array([space.position(name) for name in names])
-        slopes = (space.constrain(eta + 1e-6 * space.bounded) - space.constrain(eta)) / 1e-6
-        slopes = np.where(space.bounded, slopes, 1.0)[positions]
-        contrasts = np.asarray(space.contrasts)[positions] / slopes[:, None]
-        spread = contrasts @ self._solved.covariance @ contrasts.T
-        steps = directions @ np.linalg.cholesky(spread).T * np.sqrt(chdtri(len(names), tail))
+        procedure = read_procedure(estimate.objective, statistic, **options)
+        tail = 1 - require_probability("level", level)
 
-        def point(step: NDArray) -> NDArray:
-            moved = eta.copy()
-            moved[positions] += step
-            with np.errstate(over="ignore"):
-                return space.constrain(moved)[positions]
+        def pvalue_at(positions: NDArray, values: NDArray) -> float:
+            null = Null(estimate.objective, estimate.solved, positions, values)
+            return float(_run(null, procedure).pvalue)
 
-        def excess(reach: float, step: NDArray) -> float:
-            """On the normal scale, where it is nearly linear."""
-            null = Null(estimate.objective, estimate.solved, positions, point(reach * step))
-            pvalue = _run(null, method).pvalue if reach else 1.0
-            if np.isnan(pvalue):
-                raise FitError(f"The test fails at {point(reach * step)}. Try another statistic.")
-            quantile = NormalDist().inv_cdf
-            return quantile(tail / 2) - quantile(max(float(pvalue), 1e-15) / 2)
-
-        def crossing(step: NDArray) -> NDArray:
-            inner = 0.0
-            for reach in _REACHES:
-                if np.abs(reach * step * space.bounded[positions]).max() > _LONGEST_BOUNDED:
-                    break
-                if excess(reach, step) > 0:
-                    return point(brentq(excess, inner, reach, args=(step,), xtol=1e-7) * step)
-                inner = reach
-            message = (
-                f"The {method.statistic} test never rejects on one side of {', '.join(names)}."
-            )
-            warnings.warn(message, ProfileWarning, stacklevel=4)
-            return point(np.where(step == 0, 0.0, np.copysign(np.inf, step)))
-
-        return np.array([crossing(step) for step in steps])
+        space = self._objective.space
+        inversion = Inversion(space, self._solved, names, procedure.statistic, pvalue_at, tail)
+        return inversion.boundary(directions)
 
 
-def _require_enough_clusters(null: Null, method: Method) -> None:
+@dataclass(frozen=True)
+class _Answers(Answers):
+    """A parameter that the data leave without an interval has NaN, and spares the others."""
+
+    fit: Tested
+    estimates: dict[str, NDArray]
+
+    @property
+    def params(self) -> dict[str, NDArray]:
+        return {name: np.asarray(value) for name, value in self.estimates.items()}
+
+    def pvalue(self, target: Target, value: float, **options: Any) -> NDArray | float:
+        try:
+            return self.fit.confidence(target, **options).pvalue(value)
+        except FitError:
+            return np.nan
+
+    def interval(self, target: Target, level: float, **options: Any) -> tuple[float, float]:
+        try:
+            return self.fit.confidence(target, **options).interval(level)
+        except FitError:
+            return np.nan, np.nan
+
+    def test(self, null: Mapping[str, Any], **options: Any) -> TestResult:
+        return self.fit.test(null, **options)
+
+
+def _require_enough_clusters(null: Null, procedure: Procedure) -> None:
     if not is_testable(null.solved, null.interest):
         raise FitError(
             "The clusters are too few to test that null: they must outnumber its parameters, and "
             "none may decide one of those alone. Test fewer."
         )
-    if method.statistic.startswith("empirical") and not null.solved.scores_span:
+    if procedure.statistic.startswith("empirical") and not null.solved.scores_span:
         raise FitError(
             "An empirical likelihood needs more clusters than parameters, and no row or cluster "
             "that decides one alone. Use the default statistic."
         )
 
 
-def _run(null: Null, method: Method) -> TestResult:
-    result, failures = references.test(null, method)
+def _run(null: Null, procedure: Procedure) -> TestResult:
+    result, failures = run_test(null, procedure)
     if failures and not np.isnan(result.statistic):
-        message = f"{failures} of {method.draws} bootstrap refits failed, and are left out."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return TestResult(*map(float, result))
+        message = f"{failures} of {procedure.draws} bootstrap refits failed, and are left out."
+        warn(message, ConvergenceWarning)
+    return jax.tree.map(float, result)

@@ -1,32 +1,36 @@
 """The way in to mixed models."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 
-from jaxrob.inference.checks import ConvergenceWarning, FitError, require_choice
-from jaxrob.mixed import kernel
-from jaxrob.mixed.calibrated import Calibrated
-from jaxrob.mixed.das import DasTau, DasVar
-from jaxrob.mixed.design import build_problem
-from jaxrob.mixed.design_weights import leverage_weights
-from jaxrob.mixed.frame import read_frame
-from jaxrob.mixed.methods import Method, Reml
-from jaxrob.mixed.problem import Problem
-from jaxrob.mixed.result import NOT_CONVERGED, MixedFit
-from jaxrob.mixed.solver import Status
-from jaxrob.mixed.tuning import RESIDUAL, Tuning
+from jaxrob.checks import ConvergenceWarning, FitError, require_choice, warn
+from jaxrob.mixed.fitted import NOT_CONVERGED
+from jaxrob.mixed.kernels import kernel
+from jaxrob.mixed.kernels.method import Method
+from jaxrob.mixed.kernels.problem import Problem
+from jaxrob.mixed.methods.calibrated import Calibrated
+from jaxrob.mixed.methods.das import DasTau, DasVar
+from jaxrob.mixed.methods.reml import Reml
+from jaxrob.mixed.result import MixedFit
+from jaxrob.mixed.setup.design import build_problem
+from jaxrob.mixed.setup.design_weights import leverage_weights
+from jaxrob.mixed.setup.frame import read_frame
+from jaxrob.mixed.setup.tuning import RESIDUAL, Tuning
+from jaxrob.numerics.arrays import for_kernel
 from jaxrob.numerics.precision import require_float64
-from jaxrob.report.progress import watching
+from jaxrob.progress import watching
 from jaxrob.scores.psi import Identity
+from jaxrob.status import Status
 from jaxrob.tables.sealing import entry_point
 
 _METHODS = ("calibrated", "DAStau", "DASvar", "REML")
+_LEAST_PILOT_WEIGHT = 1e-12  # keeps a level whose rows are all outlying in the system
 
 
 @entry_point
@@ -76,43 +80,45 @@ def fit_mixed(
     )
     pilot = None
     if design_weights or problem.bounds.psi.redescends:
-        shares = coordinates.sorted(leverage_weights(frame))
-        problem = replace(problem, design_weights=shares if design_weights else None)
-        pilot = _pilot(problem, shares) if problem.bounds.psi.redescends else None
-    model = kernel.Model(problem, _prepare(method, problem, seed), coordinates, pilot)
+        by_leverage = for_kernel(coordinates.sorted(leverage_weights(frame)))
+        problem = replace(problem, design_weights=by_leverage if design_weights else None)
+        pilot = _pilot(problem, by_leverage) if problem.bounds.psi.redescends else None
+    prepared = kernel.Prepared(problem, _method(method, problem, seed), coordinates, pilot)
     y = coordinates.padded(frame.response)
-    fitted, details = _run(model, y)
+    solved, details = _run(prepared, y)
 
-    if fitted.status == Status.NO_RESIDUAL_VARIANCE:
+    status = Status(int(solved.status))
+    if status == Status.NO_RESIDUAL_VARIANCE:
         advice = "" if method == "REML" else " If it has many ties, use method='REML'."
-        raise FitError(
-            "The residual variance falls to zero: the model fits most values of "
-            f"{frame.parts.response.label!r} exactly, or to within 1e-7 of the random effects. "
-            f"Check the response.{advice}"
-        )
-    if not fitted.converged:
-        warnings.warn(NOT_CONVERGED, ConvergenceWarning, stacklevel=3)
+        raise FitError(status.message.format(response=repr(frame.parts.response.label)) + advice)
+    if status != Status.CONVERGED:
+        warn(f"{NOT_CONVERGED} {status.message}", ConvergenceWarning)
     settings = "" if method == "REML" else f" ({tuned}{', design weights' * design_weights})"
-    return MixedFit(frame, model, y, fitted, details, method, settings)
+    return MixedFit(frame, prepared, y, solved, details, method, settings)
 
 
-def _run(model: kernel.Model, y: NDArray) -> tuple[kernel.Parameters, kernel.Details]:
+def _run(prepared: kernel.Prepared, y: NDArray) -> tuple[kernel.Solved, kernel.Details]:
     # A progress bar would make an accelerator wait for the host.
-    if not model.problem.layout.is_large or jax.default_backend() != "cpu":
-        return jax.device_get(kernel.fit(model, y))
+    if not prepared.problem.layout.is_large or jax.default_backend() != "cpu":
+        return jax.device_get(kernel.fit(prepared, y))
     with watching("Fitting") as watcher:
-        return jax.device_get(kernel.fit(model, y, watcher))
+        return jax.device_get(kernel.fit(prepared, y, watcher))
 
 
-def _pilot(problem: Problem, shares: NDArray) -> Problem:
+def _pilot(problem: Problem, design_weights: Array) -> Problem:
     """The same model with a monotone ψ, and with next to no weight on outlying covariates."""
     monotone = Tuning()
     terms = [replace(term, bounds=monotone.bounds(RESIDUAL, term.size)) for term in problem.terms]
     bounds = monotone.bounds(RESIDUAL, 1)
-    return replace(problem, terms=terms, bounds=bounds, design_weights=np.maximum(shares**4, 1e-12))
+    return replace(
+        problem,
+        terms=terms,
+        bounds=bounds,
+        design_weights=for_kernel(np.maximum(design_weights**4, _LEAST_PILOT_WEIGHT)),
+    )
 
 
-def _prepare(method: str, problem: Problem, seed: int) -> Method:
+def _method(method: str, problem: Problem, seed: int) -> Method:
     if method == "calibrated":
         return Calibrated.draw(problem, seed)
     if method == "DAStau":

@@ -1,43 +1,41 @@
 """The diagnostic plots of a mixed fit."""
 
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
-from jaxrob.inference.checks import require_choice, require_probability
+from jaxrob.checks import require_choice, require_probability
+from jaxrob.linear.plots import Plots
+from jaxrob.mixed.fitted import MixedFitted
 from jaxrob.report import diagnostics
+from jaxrob.results.tails import t_quantile
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from jaxrob.mixed.result import MixedFit
 
+@dataclass(frozen=True, repr=False)
+class MixedPlots(Plots):
+    """Those of any fit, and those of the random effects."""
 
-@dataclass(frozen=True)
-class MixedPlots:
-    """Each method draws on ``ax`` or on a new figure. Residuals are multiplied by √weight."""
-
-    fit: "MixedFit"
-
-    def residuals(self, *, ax: "Axes | None" = None) -> "Axes":
-        """Residuals against fitted values."""
-        fit = self.fit
-        return diagnostics.residuals(fit.fittedvalues, fit.wresid, fit.observation_weights, ax)
+    _fit: MixedFitted
 
     def qq(
-        self, group: str | None = None, effect: str | None = None, *, ax: "Axes | None" = None
+        self,
+        group: str | None = None,
+        effect: str | None = None,
+        *,
+        labels: int = 5,
+        ax: "Axes | None" = None,
     ) -> "Axes":
         """A normal quantile plot of the residuals, or of one effect of ``group``."""
         if group is None:
-            return diagnostics.normal_quantiles(
-                self.fit.wresid, self.fit.observation_weights, "residual", ax
-            )
+            return super().qq(labels=labels, ax=ax)
         values, weights = self._effect(group, effect)
-        return diagnostics.normal_quantiles(
-            values, weights, f"effect of {group} on {values.name}", ax
-        )
+        values = values.rename(f"effect of {group} on {values.name}")
+        return diagnostics.normal_quantiles(values, weights, labels, ax)
 
     def effects(
         self,
@@ -49,14 +47,14 @@ class MixedPlots:
     ) -> "Axes":
         """A caterpillar plot of one effect of ``group``, by default its first."""
         values, weights = self._effect(group, effect)
-        quantile = NormalDist().inv_cdf(1 - require_probability("alpha", alpha) / 2)
-        margins = quantile * self.fit.random_effects_se[group][values.name]
+        quantile = t_quantile(require_probability("alpha", alpha), np.inf)
+        margins = quantile * self._fit.random_effects_se[group][values.name]
         return diagnostics.caterpillar(values, margins, weights, ax)
 
     def _effect(self, group: str, effect: str | None) -> tuple[pd.Series, pd.Series]:
-        effects = self.fit.random_effects
+        effects = self._fit.random_effects
         table = effects[require_choice("group", group, effects)]
         effect = (
             table.columns[0] if effect is None else require_choice("effect", effect, table.columns)
         )
-        return table[effect], self.fit.group_weights[group][effect]
+        return table[effect], self._fit.group_weights[group][effect]

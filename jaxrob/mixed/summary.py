@@ -1,56 +1,39 @@
 """The tables of a mixed model's summary."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from jaxrob.mixed.components import Names
-from jaxrob.report.summary import Summary, interval_columns
+from jaxrob.mixed.analysis.components import Names
+from jaxrob.mixed.fitted import MixedFitted
+from jaxrob.report.summary import Summary
 
-if TYPE_CHECKING:
-    from jaxrob.mixed.result import MixedFit
-
-_DOWN_WEIGHTED = 0.8
-_LISTED = 5
+_DOWN_WEIGHTED = 0.8  # about a tenth of clean rows have less weight
+_LISTED = 5  # which fit on a line
 
 
-def tables_and_notes(
-    fit: "MixedFit", names: Names, alpha: float
-) -> tuple[dict[str, pd.DataFrame], list[str]]:
-    """The body of the summary of a fit that converged."""
-    columns = {
-        "estimate": fit.params,
-        "std err": fit.bse,
-        "df": fit.df,
-        "t": fit.tvalues,
-        "p": fit.pvalues,
-    }
-    tables = {
-        "Fixed effects": pd.DataFrame(columns | interval_columns(fit.conf_int(alpha), alpha)),
-        "Variance components": _components(fit, names),
-    }
+def random_part(fit: MixedFitted, names: Names) -> tuple[dict[str, pd.DataFrame], list[str]]:
+    """The tables and notes that follow the fixed effects."""
+    tables = {"Variance components": _components(fit, names)}
     if fit.method != "REML":
         tables["Robustness weights"] = _weights(fit)
-    notes = [
-        f"Singular fit: {name!r} has "
-        + (
-            "a variance of zero."
-            if (np.diag(fit.cov_re[name]) == 0).any()
-            else "a correlation of ±1 among its effects, or their combinations."
-        )
-        + " That is a valid estimate, on the boundary."
-        for name, singular in fit.singular.items()
-        if singular
-    ]
-    return tables, notes
+    return tables, [_singular_note(fit, name) for name, is_so in fit.singular.items() if is_so]
 
 
-def _components(fit: "MixedFit", names: Names) -> pd.DataFrame:
-    rows, components = {}, fit.components
+def _singular_note(fit: MixedFitted, group: str) -> str:
+    cause = "a correlation of ±1 among its effects, or their combinations"
+    if (np.diag(fit.cov_re[group]) == 0).any():
+        cause = "a variance of zero"
+    return f"Singular fit: {group!r} has {cause}. That is a valid estimate, on the boundary."
+
+
+def _components(fit: MixedFitted, names: Names) -> pd.DataFrame:
+    rows = {}
+    components = fit.components
     for group, t in ((group, t) for group, terms in names.groups for t in terms):
-        effects, pattern = names.effects[t], names.patterns[t]
+        effects = names.effects[t]
+        pattern = names.patterns[t]
         for i, effect in enumerate(effects):
             if pattern is None:
                 values = [components[f"corr({other}, {effect} | {group})"] for other in effects[:i]]
@@ -70,7 +53,7 @@ def _components(fit: "MixedFit", names: Names) -> pd.DataFrame:
     )
 
 
-def _weights(fit: "MixedFit") -> pd.DataFrame:
+def _weights(fit: MixedFitted) -> pd.DataFrame:
     sources = _sources(fit)
     rows = []
     for _, weights in sources:
@@ -82,13 +65,13 @@ def _weights(fit: "MixedFit") -> pd.DataFrame:
     return pd.DataFrame(rows, [name for name, _ in sources], [f"below {_DOWN_WEIGHTED}", "lowest"])
 
 
-def _sources(fit: "MixedFit") -> list[tuple[str, pd.Series]]:
+def _sources(fit: MixedFitted) -> list[tuple[str, pd.Series]]:
     levels = [(name, table.min(axis=1)) for name, table in fit.group_weights.items()]
     design = [("Covariates", fit.design_weights)] if (fit.design_weights < 1).any() else []
     return [("Rows", fit.observation_weights), *design, *levels]
 
 
-def down_weighted(fit: "MixedFit", count: int, below: float) -> pd.DataFrame:
+def down_weighted(fit: MixedFitted, count: int, below: float) -> pd.DataFrame:
     """The rows and levels with the lowest weights."""
     rows = [
         (source, label, weight)
@@ -98,12 +81,12 @@ def down_weighted(fit: "MixedFit", count: int, below: float) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["source", "label", "weight"])
 
 
-def compare(*fits: "MixedFit", names: Sequence[str] | None = None) -> Summary:
+def compare(*fits: MixedFitted, names: Sequence[str] | None = None) -> Summary:
     """Several mixed fits side by side: coefficients with standard errors, and variance components.
 
     The columns are named by ``names``, by default by the fits' methods.
     """
-    if not fits or not all(hasattr(fit, "components") and fit.converged for fit in fits):
+    if not fits or not all(isinstance(fit, MixedFitted) and fit.converged for fit in fits):
         raise ValueError(
             "compare needs fits from fit_mixed that converged, like compare(robust, reml)."
         )

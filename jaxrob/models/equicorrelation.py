@@ -9,22 +9,25 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxrob.inference.assembly import build_objective, solve
-from jaxrob.inference.checks import require_choice
-from jaxrob.inference.information import observed
-from jaxrob.inference.objective import Functions, Objective
-from jaxrob.inference.parameters import between, positive, read_init
+from jaxrob.checks import require_choice
+from jaxrob.inference.kernels.expectation import Exact
+from jaxrob.inference.kernels.loss import Loss
+from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
+from jaxrob.inference.kernels.units import Units
 from jaxrob.inference.result import Fit
-from jaxrob.inference.source import Source
-from jaxrob.inference.user_functions import Exact
+from jaxrob.inference.setup.assembly import rows_of, with_information
+from jaxrob.inference.setup.solving import solve
+from jaxrob.inference.setup.source import Source
+from jaxrob.inference.setup.user_functions import ExactFunction
 from jaxrob.numerics.precision import require_float64
+from jaxrob.parameters import between, positive, read_init
+from jaxrob.tables.observations import read_matrix
 from jaxrob.tables.sealing import entry_point
-from jaxrob.tables.units import read_matrix
 
 
 @entry_point
 def equicorrelated(
-    matrix: Any, *, likelihood: str = "pairwise", information: str | Exact | None = None
+    matrix: Any, *, likelihood: str = "pairwise", information: str | ExactFunction | None = None
 ) -> Fit:
     """The mean "mu", variance "sigma2" and correlation "rho" of normal clusters, one to a row.
 
@@ -37,8 +40,9 @@ def equicorrelated(
     """
     require_float64()
     is_full = require_choice("likelihood", likelihood, ("pairwise", "full")) == "full"
-    units = read_matrix(matrix)
-    values, size = units.data, units.data.shape[1]
+    observed = read_matrix(matrix)
+    values = observed.data
+    size = values.shape[1]
     if size < 2 or not np.ptp(values, axis=1).any() or not np.ptp(values.mean(axis=1)):
         raise ValueError(
             "matrix needs a row for each cluster and at least two columns, with values that vary "
@@ -47,21 +51,21 @@ def equicorrelated(
     rho = (size * values.mean(axis=1).var() / values.var() - 1) / (size - 1)
     init = {"mu": values.mean(), "sigma2": positive(values.var())}
     space, start = read_init(init | {"rho": between(-1 / (size - 1), 1, rho)})
-    loss = Partial(_full_loss if is_full else _pairwise_loss)
-    functions = Functions(
-        loss,
-        Partial(_sample),
-        components=None if is_full else Partial(_pair_losses),
-        exact=Partial(_exact),
+    loss = (
+        Loss(Partial(_full_loss))
+        if is_full
+        else Loss(Partial(_pairwise_loss), Partial(_pair_losses))
     )
-    objective = build_objective(space, units, functions, information)
-    source = Source(f"Equicorrelated normal: {likelihood} likelihood", units)
-    return Fit(objective, solve(objective, start, source, 1), source)
+    exact = Exact(Partial(_exact, Loss(loss.function)))
+    objective = SumOfLosses(space, rows_of(observed), Partial(_sample), loss, exact)
+    source = Source(f"Equicorrelated normal: {likelihood} likelihood", observed)
+    return Fit(*solve(with_information(objective, information), start, source))
 
 
 def normal_loss(size: int, between: Array, within: Array, variance: Array, rho: Array) -> Array:
     """−log f of equicorrelated normals, from their sums of squares along the mean and across it."""
-    along, across = variance * (1 + (size - 1) * rho), variance * (1 - rho)
+    along = variance * (1 + (size - 1) * rho)
+    across = variance * (1 - rho)
     volume = jnp.log(2 * np.pi * along) + (size - 1) * jnp.log(2 * np.pi * across)
     return (volume + between / along + within / across) / 2
 
@@ -90,7 +94,8 @@ def _pairwise_loss(theta: Array, y: Array) -> Array:
 
 def _from_parts(theta: Array, level: Array, contrasts: Array) -> Array:
     """A cluster, from a standard normal mean and standard normal deviations from a mean."""
-    (mu, sigma2, rho), size = theta, len(contrasts)
+    mu, sigma2, rho = theta
+    size = len(contrasts)
     along = level * jnp.sqrt((1 + (size - 1) * rho) / size)
     return mu + jnp.sqrt(sigma2) * (along + jnp.sqrt(1 - rho) * contrasts)
 
@@ -100,19 +105,23 @@ def _sample(key: Array, theta: Array, y: Array) -> Array:
     return _from_parts(theta, z.mean() * np.sqrt(len(y)), z - z.mean())
 
 
-def _exact(theta: Array, objective: Objective) -> tuple[Array, Array, Array]:
+def _exact(loss: Loss, theta: Array, units: Units) -> tuple[Array, Array, Array]:
     """A score is quadratic in the mean and linear in the sum of squares, so six nodes are exact.
 
     Each component is a likelihood, so M is K.
     """
-    size = objective.data.shape[1]
-    root = np.sqrt((size + 1) / 2)  # Gauss and Laguerre's two nodes for χ² on size − 1 df
-    squares, shares = 2 * root * (root + np.array([-1, 1])), (1 + np.array([1, -1]) / root) / 2
-    levels, masses = np.sqrt(3) * np.array([-1, 0, 1]), np.array([1, 4, 1]) / 6
+    size = units.data.shape[1]
+    # Gauss and Laguerre's two nodes for the sum of squares, which is χ² on size − 1 df.
+    root = np.sqrt((size + 1) / 2)
+    squares = 2 * root * (root + np.array([-1, 1]))
+    square_masses = (1 + np.array([1, -1]) / root) / 2
+    # Gauss and Hermite's three for the mean.
+    levels = np.sqrt(3) * np.array([-1, 0, 1])
+    level_masses = np.array([1, 4, 1]) / 6
     contrasts = np.sqrt(squares / 2)[:, None] * (np.eye(size)[0] - np.eye(size)[1])
     nodes = jax.vmap(_from_parts, (None, 0, 0))(
         theta, jnp.repeat(levels, 2), jnp.tile(contrasts, (3, 1))
     )
-    weights = jnp.sum(objective.weights) * np.outer(masses, shares).ravel()
-    sensitivity, variability = observed(replace(objective, data=nodes, weights=weights), theta)
+    weights = jnp.sum(units.weights) * np.outer(level_masses, square_masses).ravel()
+    sensitivity, variability = loss.observed(replace(units, data=nodes, weights=weights), theta)
     return sensitivity, variability, sensitivity

@@ -10,19 +10,22 @@ from jax import Array
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
-from jaxrob.inference.checks import require_choice
-from jaxrob.inference.objective import Function, Functions, Objective
-from jaxrob.inference.parameters import positive
-from jaxrob.inference.user_functions import Exact
-from jaxrob.models.design import Design, linear_predictor
+from jaxrob.checks import require_choice
+from jaxrob.inference.kernels.expectation import Exact
+from jaxrob.inference.kernels.units import Function, Pairs
+from jaxrob.inference.setup.user_functions import ExactFunction
+from jaxrob.linear.responses import NormalResponse
+from jaxrob.linear.whitened import WhitenedDesign, linear_predictor
 from jaxrob.models.equicorrelation import pair_loss
-from jaxrob.models.predicting import PredictingFit, fit_pairs
+from jaxrob.models.predicting import PairModel, PredictingFit
+from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.precision import require_float64
+from jaxrob.parameters import positive
 from jaxrob.tables.pairs import choose_pairs, places_of
 from jaxrob.tables.sealing import entry_point
 
 _MOST_SITES = 4000  # for the dense covariance that J and the sampler need
-_NEIGHBOURS = 8
+_NEIGHBOURS = 8  # as on a square grid; farther pairs add little, and can cost efficiency
 _CORRELATIONS = {
     "exponential": lambda d: jnp.exp(-d),
     "matern32": lambda d: (1 + d) * jnp.exp(-d),
@@ -41,7 +44,7 @@ def gaussian_field(
     correlation: str = "exponential",
     nugget: bool = False,
     cluster: Any = None,
-    information: str | Exact | None = None,
+    information: str | ExactFunction | None = None,
 ) -> PredictingFit:
     """A linear mean, and the covariance "sigma2"·c(d / "range") between places d apart.
 
@@ -59,21 +62,22 @@ def gaussian_field(
     require_float64()
     shape = Partial(_CORRELATIONS[require_choice("correlation", correlation, _CORRELATIONS)])
     names = [coordinates] if isinstance(coordinates, str) else list(coordinates)
-    design = Design.read(formula, data, None, cluster, ("sigma2", "range", "nugget"), names)
-    units, rows = design.units, design.units.data
-    is_small = len(units.table) <= _MOST_SITES
+    design = WhitenedDesign.read(formula, data, None, cluster, ("sigma2", "range", "nugget"), names)
+    observed = design.observed
+    rows = observed.data
+    codes = observed.codes
+    is_small = len(observed.table) <= _MOST_SITES
     if not is_small and cluster is None and not callable(information):
         raise ValueError(
-            f"A single field may have {_MOST_SITES:,} places, and this has {len(units.table):,}. "
+            f"A single field may have {_MOST_SITES:,} places, and this has {len(codes):,}. "
             "Give distant blocks as cluster=, or use fit_pairwise with a sampler of your own."
         )
-    places = places_of(units.table, names)
-    codes = units.codes
+    places = places_of(observed.table, names)
     distance = _usual_distance(places, codes) if distance is None else distance
-    pairs = choose_pairs(units.table, codes, names, distance)
+    pairs = choose_pairs(observed.table, codes, names, distance)
     gaps = np.linalg.norm(places[pairs.rows[:, 0]] - places[pairs.rows[:, 1]], axis=1)
     if not nugget and not gaps.all():
-        first, second = units.table.index[pairs.rows[gaps.argmin()]]
+        first, second = observed.table.index[pairs.rows[gaps.argmin()]]
         raise ValueError(f"Rows {first} and {second} are at the same place. Use nugget=True.")
     beta = design.least_squares(rows["y"])
     residuals = rows["y"] - linear_predictor(beta, rows)
@@ -81,18 +85,23 @@ def gaussian_field(
         raise ValueError(
             f"The mean fits {design.parts.response.label!r} exactly, so there is no field."
         )
+    # Start at the range that gives the pairs their mean correlation.
     near = np.clip(residuals[pairs.rows].prod(axis=1).mean() / variance, 0.1, 0.9)
     init = {"sigma2": positive(variance), "range": positive(-gaps.mean() / np.log(near))}
     init |= {"nugget": positive(variance / 5)} if nugget else {}
-    functions = Functions(Partial(_loss, shape))
-    if is_small:
-        functions = functions._replace(
-            sampler=Partial(_sample, shape), exact=Partial(_exact, shape)
-        )
     response = design.parts.response.label
-    title = f"Gaussian field of {response} ({correlation}, pairs within {distance:.4g})"
-    columns = {"place": places, "cluster": codes}
-    return fit_pairs(title, design, columns, beta, init, functions, pairs, information, np.positive)
+    model = PairModel(
+        title=f"Gaussian field of {response} ({correlation}, pairs within {distance:.4g})",
+        loss=Partial(_loss, shape),
+        sampler=Partial(_sample, shape) if is_small else None,
+        exact=Exact(Partial(_exact, shape)) if is_small else None,
+        columns={"place": places, "cluster": codes},
+        init=init,
+        response_of=lambda params: NormalResponse(
+            np.sqrt(params["sigma2"] + params.get("nugget", 0))
+        ),
+    )
+    return model.fit(design, beta, pairs, information)
 
 
 def _usual_distance(places: NDArray, codes: NDArray) -> float:
@@ -103,42 +112,43 @@ def _usual_distance(places: NDArray, codes: NDArray) -> float:
     return float(np.median(gaps)) or 1.0
 
 
-def _moments(shape: Function, theta: Array, row: Any, other: Any) -> tuple[Array, Array]:
+def _moments(shape: Function, theta: Array, row: PyTree, other: PyTree) -> tuple[Array, Array]:
     """The variance, and the covariance between two different rows."""
     sigma2, reach, *nugget = theta[row["x"].shape[-1] :]
     squares = sum((a - b) ** 2 for a, b in zip(row["place"].T, other["place"].T, strict=True))
     return sigma2 + sum(nugget), sigma2 * shape(jnp.sqrt(squares).T / reach)
 
 
-def _loss(shape: Function, theta: Array, pair: tuple[Any, Any]) -> Array:
+def _loss(shape: Function, theta: Array, pair: tuple[PyTree, PyTree]) -> Array:
     variance, covariance = _moments(shape, theta, *pair)
     first, second = (row["y"] - linear_predictor(theta, row) for row in pair)
     return pair_loss(first, second, variance, covariance / variance)
 
 
-def _covariance(shape: Function, theta: Array, rows: Any) -> Array:
+def _covariance(shape: Function, theta: Array, rows: PyTree) -> Array:
     down = rows | {"place": rows["place"][:, None]}
     variance, covariances = _moments(shape, theta, down, rows | {"place": rows["place"][None]})
     linked = (rows["cluster"][:, None] == rows["cluster"]) * jnp.outer(rows["real"], rows["real"])
     return jnp.where(jnp.eye(len(linked), dtype=bool), variance, linked * covariances)
 
 
-def _sample(shape: Function, key: Array, theta: Array, rows: Any) -> Array:
+def _sample(shape: Function, key: Array, theta: Array, rows: PyTree) -> Array:
     covariance = _covariance(shape, theta, rows)
     # A smooth field's covariance is singular to rounding.
     root = jnp.linalg.cholesky(covariance * (1 + 1e-10 * jnp.eye(len(covariance))))
     return linear_predictor(theta, rows) + root @ jax.random.normal(key, (len(root),))
 
 
-def _exact(shape: Function, theta: Array, objective: Objective) -> tuple[Array, Array, Array]:
+def _exact(shape: Function, theta: Array, units: Pairs) -> tuple[Array, Array, Array]:
     """A score is bᵀe + ½eᵀAe and a constant, for residuals e; so J = bᵀΣb + ½tr(AΣAΣ).
 
     Each component is a likelihood, so M is K.
     """
-    rows = objective.data
-    count, own = len(rows["y"]), slice(rows["x"].shape[1], None)
+    rows = units.data
+    count = len(rows["y"])
+    own = slice(rows["x"].shape[1], None)  # the covariance's parameters
 
-    def of_pair(pair: tuple[Any, Any]) -> tuple[Array, Array, Array]:
+    def of_pair(pair: tuple[PyTree, PyTree]) -> tuple[Array, Array, Array]:
         def score(residuals: Array, at: Array = theta) -> Array:
             shifted = zip(pair, residuals, strict=True)
             moved = [row | {"y": linear_predictor(theta, row) + e} for row, e in shifted]
@@ -152,11 +162,12 @@ def _exact(shape: Function, theta: Array, objective: Objective) -> tuple[Array, 
         return hessians.mean(axis=0), jax.jacfwd(score)(zero), jax.hessian(score)(zero)[own]
 
     hessians, slopes, bends = (
-        (part.T * objective.weights).T for part in jax.vmap(of_pair)(objective.units)
+        (part.T * units.weights).T for part in jax.vmap(of_pair)(units.values)
     )
-    sigma, sensitivity = _covariance(shape, theta, rows), hessians.sum(axis=0)
-    linear = jax.ops.segment_sum(jax.lax.collapse(slopes.mT, 0, 2), objective.pairs.ravel(), count)
-    places = objective.pairs[:, :, None], objective.pairs[:, None]
+    sigma = _covariance(shape, theta, rows)
+    sensitivity = hessians.sum(axis=0)
+    linear = jax.ops.segment_sum(jax.lax.collapse(slopes.mT, 0, 2), units.rows.ravel(), count)
+    places = units.rows[:, :, None], units.rows[:, None]
     products = jax.lax.map(
         lambda bend: jnp.zeros((count, count)).at[places].add(bend) @ sigma, bends.swapaxes(0, 1)
     )

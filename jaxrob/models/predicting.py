@@ -1,113 +1,86 @@
 """The fit of a model that has a linear predictor."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from statistics import NormalDist
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jaxrob.formulas.fixed import predictors
-from jaxrob.inference.assembly import build_objective, solve
-from jaxrob.inference.calibration import Student
-from jaxrob.inference.checks import ConvergenceWarning, FitError, require_probability
-from jaxrob.inference.generation import Replication
-from jaxrob.inference.kernel import Solved
-from jaxrob.inference.objective import Functions, Objective
-from jaxrob.inference.pairwise import require_cluster_weights
+from jaxrob.checks import ConvergenceWarning, FitError, warn
+from jaxrob.inference.kernels.expectation import Exact
+from jaxrob.inference.kernels.loss import Loss
+from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
+from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.result import Fit
-from jaxrob.inference.source import Source
-from jaxrob.inference.user_functions import Exact
-from jaxrob.models.design import Design
-from jaxrob.numerics.padding import bucket
-from jaxrob.tables.columns import row_labels, spread_over
-from jaxrob.tables.pairs import Pairs
+from jaxrob.inference.setup.assembly import pairs_of, with_information
+from jaxrob.inference.setup.solving import FitParts, solve
+from jaxrob.inference.setup.source import Source
+from jaxrob.inference.setup.user_functions import ExactFunction
+from jaxrob.linear.coefficients import Coefficients
+from jaxrob.linear.fit import FormulaFit
+from jaxrob.linear.responses import Response
+from jaxrob.linear.scales import IDENTITY
+from jaxrob.linear.whitened import WhitenedDesign
+from jaxrob.parameters import BoundedStart
+from jaxrob.results.generation import Replication
+from jaxrob.results.uncertainty import Uncertainty
+from jaxrob.tables.pairs import PairList
 
-Mean = Callable[[NDArray], NDArray]  # of the linear predictor
+# From the fitted values of a model's other parameters, by name.
+ResponseOf = Callable[[pd.Series], Response]
 
-_ROWS_AT_ONCE = 1024  # whose degrees of freedom are found together
 _DECISIVE = 0.9  # a cluster's leverages add up to this or more where it decides a coefficient
 
 
-class PredictingFit(Fit):
-    """A fit that can predict."""
+class PredictingFit(Fit, FormulaFit):
+    """The fit of a regression, a pairwise probit or a Gaussian field."""
 
-    def __init__(
-        self, objective: Objective, solved: Solved, source: Source, design: Design, mean: Mean
-    ) -> None:
-        source = replace(source, reader=design.new_rows, notes=tuple(design.notes))
+    _design: WhitenedDesign
+
+    def __init__(self, solution: FitParts, design: WhitenedDesign, response_of: ResponseOf) -> None:
+        objective, solved, source = solution
+        source = replace(source, reader=design.new_observations, notes=tuple(design.notes))
         if design.separation is not None:
             names = [*design.fixed.names, *objective.space.labels[len(design.names) :]]
             source = replace(source, limits=design.limits.reindex(names, fill_value=0.0))
         super().__init__(objective, solved, source)
-        self._design, self._mean = design, mean
-        self.aliased = design.fixed.aliased
+        self._design = design
+        self._fitted_response = response_of(self.params.iloc[len(design.fixed.names) :])
+
+    def replication(self) -> Replication:
+        """What a study needs to repeat this fit on other outcomes."""
+        plain = super().replication()
+        is_counted = self._response.link != IDENTITY and bool(np.all(plain.outcomes % 1 == 0))
+        return replace(self._design.with_left_side(plain), may_separate=is_counted)
 
     @property
-    def _replication(self) -> Replication:
-        design, plain = self._design, super()._replication
-        covariates = predictors(design.parts, design.units.table.columns)
-        replication = plain.of_formula(design.fixed.response, design.units.table, covariates)
-        is_counted = self._mean is not np.positive and bool(np.all(plain.outcomes % 1 == 0))
-        return replace(replication, may_separate=is_counted)
+    def _response(self) -> Response:
+        return self._fitted_response
 
     @property
-    def fittedvalues(self) -> pd.Series:
-        """The fitted means."""
-        return self.predict()
+    def _robustness_weights(self) -> pd.Series | None:
+        return None if self._source.modelled is None else self.observation_weights
 
-    @property
-    def resid(self) -> pd.Series:
-        """The response less the fitted means."""
-        return self._units.data["y"] - self.predict()
-
-    def predict(self, data: Any = None) -> pd.Series:
-        """The mean response for each row of ``data``. A row that misses a value gets NaN."""
-        x, offset, label = self._rows(data)
-        return label(self._mean(offset + x @ self._solved.theta[: x.shape[1]]))
-
-    def predict_interval(self, data: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
-        """`predict`, with a Wald interval for the mean from the scale of the linear predictor."""
-        x, offset, label = self._rows(data)
-        contrasts = np.pad(x, [(0, 0), (0, len(self._labels) - x.shape[1])])
-        errors = np.sqrt(self._solved.variances(contrasts))
-        size = self._quantiles(contrasts, 1 - require_probability("alpha", alpha) / 2)
-        if self._design.separation is not None:  # the mean of a separated row is a limit
-            errors = np.where(x.any(axis=1), errors, np.nan)
-        linear = offset + contrasts @ self._solved.theta
-        sides = {"estimate": 0.0, "lower": -size * errors, "upper": size * errors}
-        columns = {name: label(self._mean(linear + side)) for name, side in sides.items()}
-        return pd.DataFrame(
-            {name: column.array for name, column in columns.items()}, columns["lower"].index
-        )
-
-    def _quantiles(self, contrasts: NDArray, probability: float) -> Any:
-        """Of the Wald pivot of each contrast."""
-        quantile = NormalDist().inv_cdf(probability)
-        if not self._objective.has_empirical_variability:
-            return quantile
-        count, blocks = self.independent_count, range(0, len(contrasts), _ROWS_AT_ONCE)
-        with np.errstate(invalid="ignore"):
-            df = [self._solved.df(contrasts[i : i + _ROWS_AT_ONCE], count) for i in blocks]
-        return Student(count, np.nan_to_num(np.concatenate(df), nan=count - 1)).backward(quantile)
-
-    def _rows(self, data: Any) -> tuple[NDArray, NDArray, Callable[[NDArray], pd.Series]]:
-        self._estimate()
-        units = self._units if data is None else self._design.new_rows(data, response=False)
-        kept = np.ones(self.nobs, bool) if data is None else units.table.kept
-        index = units.table.index if data is None else row_labels(data, len(kept))
-        return (
-            units.data["x"],
-            units.data["offset"],
-            lambda values: spread_over(values, kept, index),
-        )
+    @functools.cached_property
+    def _coefficients(self) -> Coefficients:
+        self._require_convergence()
+        design, solved = self._design, self._solved
+        # A column that separation takes out of the fit has a coefficient of zero.
+        transform = np.zeros((len(design.fixed.names), len(solved.theta)))
+        transform[np.isin(design.fixed.names, design.names)] = self._contrasts[: len(design.names)]
+        uncertainty = Uncertainty()
+        if self._objective.has_empirical_variability:
+            uncertainty = solved.from_clusters(self.independent_count)
+        beta = transform @ solved.theta
+        return Coefficients(beta, transform, solved.covariance, uncertainty, design.separation)
 
 
 def allowing_separation(
-    fit: Callable[[Design], PredictingFit], design: Design, sides: NDArray | None
+    fit: Callable[[WhitenedDesign], PredictingFit], design: WhitenedDesign, sides: NDArray | None
 ) -> PredictingFit:
     """``fit(design)``; or if separation keeps that from an estimate, the fit in the limit.
 
@@ -124,31 +97,36 @@ def allowing_separation(
             raise
     if limit is None:
         return fit(design)  # which warns, and gives no intervals
-    warnings.warn(limit.notes[-1], ConvergenceWarning, stacklevel=4)
+    warn(limit.notes[-1], ConvergenceWarning)
     return fit(limit)
 
 
-def fit_pairs(
-    title: str,
-    design: Design,
-    columns: dict[str, NDArray],
-    beta: NDArray,
-    further: dict[str, Any],
-    functions: Functions,
-    pairs: Pairs,
-    information: str | Exact | None,
-    mean: Mean,
-) -> PredictingFit:
-    """A pairwise likelihood, whose rows have more ``columns`` and are "real" unless they pad."""
-    require_cluster_weights(design.units)
-    units = replace(design.units, data=design.units.data | columns)
-    space, start = design.parameters(beta, further)
-    leverages = np.sum((units.data["x"] @ np.linalg.inv(design.triangle)) ** 2, axis=1)
-    has_leverage = np.bincount(units.codes, leverages).max() > _DECISIVE
-    objective = build_objective(
-        space, units, functions, information, "y", pairs=pairs, has_leverage=has_leverage
-    )
-    real = 1.0 * (np.arange(bucket(len(units.table))) < len(units.table))
-    objective = replace(objective, data=objective.data | {"real": real})
-    source = Source(title, units)
-    return PredictingFit(objective, solve(objective, start, source, 2), source, design, mean)
+class PairModel(NamedTuple):
+    """A pairwise likelihood with a linear predictor. Its rows are "real" unless they pad."""
+
+    title: str
+    loss: Function
+    sampler: Function | None
+    exact: Exact | None
+    columns: dict[str, NDArray]  # that its rows have, beside those of the design
+    init: dict[str, BoundedStart]  # of its parameters after the coefficients
+    response_of: ResponseOf
+
+    def fit(
+        self,
+        design: WhitenedDesign,
+        beta: NDArray,
+        pairs: PairList,
+        information: str | ExactFunction | None,
+    ) -> PredictingFit:
+        """From the start ``beta``."""
+        observed = replace(design.observed, data=design.observed.data | self.columns)
+        units = pairs_of(observed, pairs, "y")
+        is_real = np.arange(len(units.data["y"])) < len(observed.table)
+        units = replace(units, data=units.data | {"real": 1.0 * is_real})
+        space, start = design.parameters(beta, self.init)
+        has_leverage = np.bincount(observed.codes, design.leverages).max() > _DECISIVE
+        objective = SumOfLosses(space, units, self.sampler, Loss(self.loss), self.exact)
+        settled = with_information(objective, information, has_leverage)
+        solution = solve(settled, start, Source(self.title, observed))
+        return PredictingFit(solution, design, self.response_of)

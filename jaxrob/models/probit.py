@@ -1,6 +1,5 @@
 """The multivariate probit model, by pairwise likelihood."""
 
-from dataclasses import replace
 from statistics import NormalDist
 from typing import Any
 
@@ -11,19 +10,24 @@ from jax import Array
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
-from jaxrob.inference.checks import require_choice
-from jaxrob.inference.objective import Function, Functions
-from jaxrob.inference.parameters import between
-from jaxrob.inference.user_functions import Exact
-from jaxrob.models.design import Design, linear_predictor
-from jaxrob.models.predicting import PredictingFit, allowing_separation, fit_pairs
+from jaxrob.checks import require_choice
+from jaxrob.inference.kernels.units import Function
+from jaxrob.inference.setup.user_functions import ExactFunction
+from jaxrob.linear.responses import BinaryResponse
+from jaxrob.linear.scales import PROBIT
+from jaxrob.linear.whitened import WhitenedDesign, linear_predictor
+from jaxrob.models.predicting import PairModel, PredictingFit, allowing_separation
+from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.bivariate import bivariate_normal_logcdf
 from jaxrob.numerics.precision import require_float64
+from jaxrob.parameters import BoundedStart, between
+from jaxrob.tables.columns import Table
 from jaxrob.tables.groups import Grouping
 from jaxrob.tables.pairs import choose_pairs
 from jaxrob.tables.sealing import entry_point
 
-_MOST_OCCASIONS = 20
+_MOST_OCCASIONS = 20  # which have 190 correlations
+_START = 0.3  # of a correlation; at 0 an ar1 series would have no slope beyond the first lag
 
 
 @entry_point
@@ -37,7 +41,7 @@ def pairwise_probit(
     lag: float | None = None,
     pair_weights: str | None = None,
     weights: Any = None,
-    information: str | Exact | None = "empirical",
+    information: str | ExactFunction | None = "empirical",
 ) -> PredictingFit:
     """Binary responses with P(Y = 1, Y′ = 1) = Φ₂(xᵀβ, x′ᵀβ; ρ) for each pair in a cluster.
 
@@ -58,73 +62,86 @@ def pairwise_probit(
     if cluster is None or (time is None and (correlation != "exchangeable" or lag is not None)):
         raise ValueError("Give cluster=, and time= too for a lag or a correlation that needs one.")
     times = [] if time is None else [time]
-    design = Design.read(formula, data, weights, cluster, ("rho",), times)
-    units, y = design.units, design.units.data["y"]
-    for row in np.flatnonzero((y != 0) & (y != 1))[:1]:
+    design = WhitenedDesign.read(formula, data, weights, cluster, ("rho",), times)
+    observed = design.observed
+    y = observed.data["y"]
+    is_other = (y != 0) & (y != 1)
+    if is_other.any():
+        row = is_other.argmax()
         raise ValueError(
-            f"The response is {y[row]:g} in row {units.table.index[row]}. Code it as 0 or 1."
+            f"The response is {y[row]:g} in row {observed.table.index[row]}. Code it as 0 or 1."
         )
     if np.ptp(y) == 0:
         raise ValueError(
             f"The response {design.parts.response.label!r} is constant. Give both values."
         )
-    codes = units.codes
-    pairs = choose_pairs(units.table, codes, times, lag, weights=pair_weights)
-    columns, init = {"cluster": codes}, {"rho": between(-1, 1, 0.3)}
+    codes = observed.codes
+    pairs = choose_pairs(observed.table, codes, times, lag, weights=pair_weights)
+    columns = {"cluster": codes}
+    init = {"rho": between(-1, 1, _START)}
     if time is not None and correlation != "exchangeable":
-        occasions = Grouping.of(units.table, (time,))
-        for row, _ in pairs.rows[np.ptp(occasions.codes[pairs.rows], axis=1) == 0][:1]:
-            raise ValueError(
-                f"The time in row {units.table.index[row]} occurs twice in its cluster. Give each "
-                f"row of a cluster its own {time!r}."
-            )
-        if correlation == "ar1":
-            columns["time"] = units.table.numbers(time)
-            if (np.diff(np.unique(columns["time"])) % 1).any():  # ρ < 0 has no fractional power
-                init = {"rho": between(0, 1, 0.3)}
-            gaps = np.ptp(columns["time"][pairs.rows], axis=1)
-            init = {"rho": replace(init["rho"], start=0.3 ** (1 / max(gaps.min(), 1.0)))}
-        else:
-            columns["time"], init = occasions.codes, _unstructured_init(occasions, pairs.rows)
+        columns["time"], init = _read_times(observed.table, time, pairs.rows, correlation)
     rho_of, latent = map(Partial, _STRUCTURES[correlation])
     # A line through the probit of the mean, with the slope that the probit has there.
     share = y.mean()
     centre = NormalDist().inv_cdf(share)
     linearised = centre + (y - share) / NormalDist().pdf(centre)
-    functions = Functions(Partial(_loss, rho_of), Partial(_sample, latent))
-    title = f"Pairwise probit of {design.parts.response.label} ({correlation})"
+    model = PairModel(
+        title=f"Pairwise probit of {design.parts.response.label} ({correlation})",
+        loss=Partial(_loss, rho_of),
+        sampler=Partial(_sample, latent),
+        exact=None,
+        columns=columns,
+        init=init,
+        response_of=lambda _: BinaryResponse(PROBIT),
+    )
 
-    def fit(design: Design) -> PredictingFit:
-        beta = design.least_squares(linearised)
-        return fit_pairs(title, design, columns, beta, init, functions, pairs, information, _cdf)
+    def fit(design: WhitenedDesign) -> PredictingFit:
+        return model.fit(design, design.least_squares(linearised), pairs, information)
 
     return allowing_separation(fit, design, 2 * y - 1)
 
 
-def _cdf(linear: NDArray) -> NDArray:
-    from scipy.special import ndtr
+def _read_times(
+    table: Table, time: str, pairs: NDArray, correlation: str
+) -> tuple[NDArray, dict[str, BoundedStart]]:
+    """Each row's time as the correlation reads it, and that correlation's parameters."""
+    occasions = Grouping.of(table, (time,))
+    is_repeated = np.ptp(occasions.codes[pairs], axis=1) == 0
+    if is_repeated.any():
+        raise ValueError(
+            f"The time in row {table.index[pairs[is_repeated.argmax(), 0]]} occurs twice in its "
+            f"cluster. Give each row of a cluster its own {time!r}."
+        )
+    if correlation == "unstructured":
+        return occasions.codes, _unstructured_init(occasions, pairs)
+    times = table.numbers(time)
+    has_fractions = (np.diff(np.unique(times)) % 1).any()  # to which a negative ρ has no power
+    shortest = np.ptp(times[pairs], axis=1).min()
+    return times, {
+        "rho": between(0 if has_fractions else -1, 1, _START ** (1 / max(shortest, 1.0)))
+    }
 
-    return ndtr(linear)
 
-
-def _unstructured_init(occasions: Grouping, rows: NDArray) -> dict[str, Any]:
-    labels, seen = occasions.labels, np.zeros((min(occasions.count, _MOST_OCCASIONS),) * 2, bool)
+def _unstructured_init(occasions: Grouping, rows: NDArray) -> dict[str, BoundedStart]:
+    labels = occasions.labels
     if occasions.count > _MOST_OCCASIONS:
         raise ValueError(
             f"There are {occasions.count} times, and an unstructured correlation takes at most "
             f"{_MOST_OCCASIONS}. Use correlation='ar1'."
         )
+    seen = np.zeros((occasions.count, occasions.count), bool)
     seen[*np.sort(occasions.codes[rows], axis=1).T] = True
     init = {}
     for later, earlier in zip(*np.tril_indices(len(labels), -1), strict=True):
         name = f"rho[{labels[earlier]},{labels[later]}]"
         if not seen[earlier, later]:
             raise ValueError(f"No pair has both times of {name}. Use another correlation.")
-        init[name] = between(-1, 1, 0.3)
+        init[name] = between(-1, 1, _START)
     return init
 
 
-def _loss(rho_of: Function, theta: Array, pair: tuple[Any, Any]) -> Array:
+def _loss(rho_of: Function, theta: Array, pair: tuple[PyTree, PyTree]) -> Array:
     row, other = pair
     signs = [jnp.select([r["y"] == 1, r["y"] == 0], [1.0, -1.0], jnp.nan) for r in pair]
     h, k = (sign * linear_predictor(theta, r) for sign, r in zip(signs, pair, strict=True))
@@ -132,29 +149,30 @@ def _loss(rho_of: Function, theta: Array, pair: tuple[Any, Any]) -> Array:
     return -bivariate_normal_logcdf(h, k, signs[0] * signs[1] * rho)
 
 
-def _sample(latent: Function, key: Array, theta: Array, rows: Any) -> Array:
+def _sample(latent: Function, key: Array, theta: Array, rows: PyTree) -> Array:
     """NaN where the correlations are not those of any normal vector."""
     z = latent(key, theta[rows["x"].shape[1] :], rows)
     return jnp.where(jnp.isnan(z), jnp.nan, linear_predictor(theta, rows) + z > 0)
 
 
-def _exchangeable(rhos: Array, row: Any, other: Any) -> Array:
+def _exchangeable(rhos: Array, row: PyTree, other: PyTree) -> Array:
     return rhos[0]
 
 
-def _draw_exchangeable(key: Array, rhos: Array, rows: Any) -> Array:
-    codes, real = rows["cluster"], rows["real"]
+def _draw_exchangeable(key: Array, rhos: Array, rows: PyTree) -> Array:
+    codes = rows["cluster"]
+    real = rows["real"]
     z = jax.random.normal(key, codes.shape)
     sums, sizes = (jax.ops.segment_sum(v, codes, len(codes))[codes] for v in (real * z, real))
     mean = sums / sizes
     return jnp.sqrt(1 - rhos[0]) * (z - mean) + jnp.sqrt(1 + (sizes - 1) * rhos[0]) * mean
 
 
-def _ar1(rhos: Array, row: Any, other: Any) -> Array:
+def _ar1(rhos: Array, row: PyTree, other: PyTree) -> Array:
     return rhos[0] ** jnp.abs(row["time"] - other["time"])
 
 
-def _draw_ar1(key: Array, rhos: Array, rows: Any) -> Array:
+def _draw_ar1(key: Array, rhos: Array, rows: PyTree) -> Array:
     order = jnp.lexsort([rows["time"], rows["cluster"]])
     gaps, changes = (jnp.diff(rows[name][order], prepend=-1) for name in ("time", "cluster"))
     links = jnp.where(changes == 0, rhos[0] ** jnp.where(changes == 0, gaps, 1.0), 0.0)
@@ -168,12 +186,12 @@ def _draw_ar1(key: Array, rhos: Array, rows: Any) -> Array:
     return z.at[order].set(z)
 
 
-def _unstructured(rhos: Array, row: Any, other: Any) -> Array:
+def _unstructured(rhos: Array, row: PyTree, other: PyTree) -> Array:
     earlier, later = (f(row["time"], other["time"]) for f in (jnp.minimum, jnp.maximum))
     return rhos[later * (later - 1) // 2 + earlier]
 
 
-def _draw_unstructured(key: Array, rhos: Array, rows: Any) -> Array:
+def _draw_unstructured(key: Array, rhos: Array, rows: PyTree) -> Array:
     size = int(np.sqrt(2 * len(rhos))) + 1
     lower = jnp.zeros((size, size)).at[np.tril_indices(size, -1)].set(rhos)
     root = jnp.linalg.cholesky(lower + lower.T + jnp.eye(size))

@@ -10,12 +10,16 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from jaxrob import families, scores
-from jaxrob.inference.assembly import solve_model
-from jaxrob.inference.checks import require_choice
-from jaxrob.inference.parameters import positive
-from jaxrob.models.design import Design, linear_predictor
-from jaxrob.models.predicting import PredictingFit, allowing_separation
+from jaxrob.checks import require_choice
+from jaxrob.inference.kernels.units import Function
+from jaxrob.inference.setup.solving import solve_model
+from jaxrob.linear.responses import BinaryResponse, GammaResponse, NormalResponse, PoissonResponse
+from jaxrob.linear.scales import LOGIT
+from jaxrob.linear.whitened import WhitenedDesign, linear_predictor
+from jaxrob.models.predicting import PredictingFit, ResponseOf, allowing_separation
+from jaxrob.numerics.arrays import TINIEST, TINY, PyTree
 from jaxrob.numerics.precision import require_float64
+from jaxrob.parameters import positive
 from jaxrob.scores.rules import Rule
 from jaxrob.tables.sealing import entry_point
 
@@ -26,8 +30,10 @@ NORMAL_RULE = scores.tsallis(1 + _EXCESS + np.sqrt(_EXCESS * (1 + _EXCESS)))
 
 
 class _Family(NamedTuple):
-    distribution: Callable[..., Any]  # of the linear predictor, and any further parameter
-    mean: Callable[[Any], Any]
+    distribution: Callable[
+        ..., families.Distribution
+    ]  # of the predictor, and any further parameter
+    response_of: ResponseOf
     linearised: Callable[[NDArray], NDArray]  # a response on the predictor's scale, for the start
     further: tuple[str, ...] = ()
     # The way that each response pulls its predictor without end, if any can.
@@ -46,18 +52,31 @@ def _gamma(linear: Array, shape: Array) -> families.Gamma:
     return families.Gamma(shape, shape * jnp.exp(-linear))
 
 
-def _expit(linear: NDArray) -> NDArray:
-    with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-linear))
-
-
 _FAMILIES = {
-    "normal": _Family(families.Normal, np.positive, np.positive, ("sigma",)),
-    "logistic": _Family(_bernoulli, _expit, lambda y: 4 * y - 2, sides=lambda y: 2 * y - 1),
-    "poisson": _Family(
-        _poisson, np.exp, lambda y: np.log(np.abs(y) + 0.5), sides=lambda y: -1.0 * (y == 0)
+    "normal": _Family(
+        families.Normal,
+        response_of=lambda params: NormalResponse(params["sigma"]),
+        linearised=np.positive,
+        further=("sigma",),
     ),
-    "gamma": _Family(_gamma, np.exp, lambda y: np.log(np.abs(y) + 1e-300), ("shape",)),
+    "logistic": _Family(
+        _bernoulli,
+        response_of=lambda _: BinaryResponse(LOGIT),
+        linearised=lambda y: 4 * y - 2,  # the logit's tangent at one half
+        sides=lambda y: 2 * y - 1,
+    ),
+    "poisson": _Family(
+        _poisson,
+        response_of=lambda _: PoissonResponse(),
+        linearised=lambda y: np.log(np.abs(y) + 0.5),
+        sides=lambda y: -1.0 * (y == 0),
+    ),
+    "gamma": _Family(
+        _gamma,
+        response_of=lambda params: GammaResponse(params["shape"]),
+        linearised=lambda y: np.log(np.abs(y) + TINIEST),
+        further=("shape",),
+    ),
 }
 
 
@@ -84,8 +103,8 @@ def regression(
     """
     require_float64()
     chosen = _FAMILIES[require_choice("family", family, _FAMILIES)]
-    design = Design.read(formula, data, weights, cluster, chosen.further)
-    rows = design.units.data
+    design = WhitenedDesign.read(formula, data, weights, cluster, chosen.further)
+    rows = design.observed.data
     if np.ptp(rows["y"]) == 0 and not rows["offset"].any():
         raise ValueError(
             f"The response {design.parts.response.label!r} is constant, so there is nothing to fit."
@@ -94,13 +113,16 @@ def regression(
     return allowing_separation(lambda at: _fit(at, family, score, information), design, sides)
 
 
-def _fit(design: Design, family: str, score: Rule | None, information: str | None) -> PredictingFit:
-    chosen, rows = _FAMILIES[family], design.units.data
+def _fit(
+    design: WhitenedDesign, family: str, score: Rule | None, information: str | None
+) -> PredictingFit:
+    chosen = _FAMILIES[family]
+    rows = design.observed.data
     linearised = chosen.linearised(rows["y"])
     beta = design.least_squares(linearised)
-    spread = max(
-        np.std(linearised - linear_predictor(beta, rows)), 1e-3 * np.std(linearised), 1e-100
-    )
+    # Even an exact fit needs a start that is inside the range of a scale or a shape.
+    least = max(1e-3 * np.std(linearised), TINY)
+    spread = max(np.std(linearised - linear_predictor(beta, rows)), least)
     starts = {"sigma": spread, "shape": 1 + min(spread**-2, 1e6)}
     space, start = design.parameters(beta, {n: positive(starts[n]) for n in chosen.further})
 
@@ -110,18 +132,18 @@ def _fit(design: Design, family: str, score: Rule | None, information: str | Non
         determined = [name for name in design.names if name not in space.undetermined]
         score = scores.tsallis(efficiency=USUAL_EFFICIENCY, target=determined or None)
     title = f"{family.title()} regression of {design.parts.response.label}"
-    objective, solved, source = solve_model(
+    solution = solve_model(
         title,
         Partial(_model, Partial(chosen.distribution)),
         space,
         start,
-        design.units,
+        design.observed,
         "y",
         score,
         information,
     )
-    return PredictingFit(objective, solved, source, design, chosen.mean)
+    return PredictingFit(solution, design, chosen.response_of)
 
 
-def _model(distribution: Callable[..., Any], theta: Array, row: dict[str, Array]) -> Any:
+def _model(distribution: Function, theta: Array, row: PyTree) -> families.Distribution:
     return distribution(linear_predictor(theta, row), *theta[len(row["x"]) :])

@@ -1,6 +1,5 @@
 """Two independent samples: the difference of their means, and the area under the ROC curve."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,16 +10,18 @@ from jax.scipy.special import ndtri
 from numpy.typing import NDArray
 
 from jaxrob import families, scores
-from jaxrob.inference.assembly import solve_model
-from jaxrob.inference.checks import require_choice
-from jaxrob.inference.parameters import between, positive, read_init
+from jaxrob.checks import require_choice
+from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.result import Fit
+from jaxrob.inference.setup.solving import solve_model
 from jaxrob.models.regressions import NORMAL_RULE, USUAL_EFFICIENCY
+from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.precision import require_float64
+from jaxrob.parameters import between, positive, read_init
 from jaxrob.scores.rules import Rule
 from jaxrob.tables.columns import Table, read_table
+from jaxrob.tables.observations import Observations
 from jaxrob.tables.sealing import entry_point
-from jaxrob.tables.units import Units
 
 
 @entry_point
@@ -34,9 +35,9 @@ def two_sample(x: Any, y: Any, *, score: Rule | None = None, information: str | 
     >>> print(round(fit.params["difference"], 1))
     1.0
     """
-    units, (first, second) = _read({"x": x, "y": y}, fewest=3)
+    observed, (first, second) = _read({"x": x, "y": y}, fewest=3)
 
-    def model(theta: Array, row: Any) -> families.Normal:
+    def model(theta: Array, row: PyTree) -> families.Normal:
         difference, mean, *sigmas = theta
         return families.Normal(mean + (1 - row["second"]) * difference, _either(row, *sigmas))
 
@@ -46,7 +47,7 @@ def two_sample(x: Any, y: Any, *, score: Rule | None = None, information: str | 
         "sigma_x": positive(first.std()),
         "sigma_y": positive(second.std()),
     }
-    return _fit("Two normal samples", model, init, units, score or NORMAL_RULE, information)
+    return _fit("Two normal samples", model, init, observed, score or NORMAL_RULE, information)
 
 
 @entry_point
@@ -64,14 +65,14 @@ def auc(
     followed by the cases; new rows have the response "y", and "second" is 1 for a case.
     """
     is_normal = require_choice("family", family, ("normal", "exponential")) == "normal"
-    units, (first, second) = _read({"controls": controls, "cases": cases}, fewest=2 + is_normal)
+    observed, (first, second) = _read({"controls": controls, "cases": cases}, fewest=2 + is_normal)
 
-    def normal(theta: Array, row: Any) -> families.Normal:
+    def normal(theta: Array, row: PyTree) -> families.Normal:
         area, mean, *sigmas = theta
         shift = ndtri(area) * jnp.hypot(*sigmas)
         return families.Normal(mean + row["second"] * shift, _either(row, *sigmas))
 
-    def exponential(theta: Array, row: Any) -> families.Exponential:
+    def exponential(theta: Array, row: PyTree) -> families.Exponential:
         area, rate = theta
         return families.Exponential(_either(row, rate * area / (1 - area), rate))
 
@@ -81,14 +82,14 @@ def auc(
         init = {"auc": init["auc"], "mean_controls": first.mean(), **spreads}
     score = score or scores.tsallis(efficiency=USUAL_EFFICIENCY, target="auc")
     model = normal if is_normal else exponential
-    return _fit(f"AUC of two {family} samples", model, init, units, score, information)
+    return _fit(f"AUC of two {family} samples", model, init, observed, score, information)
 
 
-def _either(row: Any, first: Array, second: Array) -> Array:
+def _either(row: PyTree, first: Array, second: Array) -> Array:
     return jnp.where(row["second"] > 0, second, first)
 
 
-def _read(samples: dict[str, Any], fewest: int) -> tuple[Units, list[NDArray]]:
+def _read(samples: dict[str, Any], fewest: int) -> tuple[Observations, list[NDArray]]:
     require_float64()
     tables = {name: read_table({name: values}, [name]) for name, values in samples.items()}
     values = [table.numbers(name) for name, table in tables.items()]
@@ -103,18 +104,18 @@ def _read(samples: dict[str, Any], fewest: int) -> tuple[Units, list[NDArray]]:
     labels = labels.set_levels(labels.levels[1].astype(object), level=1)
     rows = {"y": np.concatenate(values), "second": np.repeat([0.0, 1.0], list(map(len, values)))}
     table = Table(dict(rows), labels, kept)
-    return Units(rows, np.ones(len(labels)), table), values
+    return Observations(rows, np.ones(len(labels)), table), values
 
 
 def _fit(
     title: str,
-    model: Callable[..., Any],
+    model: Function,
     init: dict[str, Any],
-    units: Units,
+    observed: Observations,
     score: Rule,
     information: str | None,
 ) -> Fit:
-    samples = units.data["second"][:, None] == [0, 1]
+    samples = observed.data["second"][:, None] == [0, 1]
     return Fit(
-        *solve_model(title, model, *read_init(init), units, "y", score, information, samples)
+        *solve_model(title, model, *read_init(init), observed, "y", score, information, samples)
     )

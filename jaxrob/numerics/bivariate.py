@@ -13,9 +13,11 @@ from jax.scipy.special import erfcx
 from jax.typing import ArrayLike
 from numpy.polynomial import laguerre, legendre
 
+from jaxrob.numerics.arrays import TINY
 from jaxrob.numerics.compiling import tracing_once
 
 _LOG_TWO_PI = np.log(2 * np.pi)
+_FARTHEST = 1e10  # stands in for an infinite argument, which would give ∞ − ∞
 _NEAR = 3.0  # the longer side of a corner up to which Owen's T is used
 _LEGENDRE = [part[9:] for part in legendre.leggauss(18)]  # half a rule, for an even function
 _LAGUERRE = [part[:12] for part in laguerre.laggauss(14)]  # the last masses are below 1e-11
@@ -73,9 +75,11 @@ def _logcdf_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tupl
 
 def _change(primals: tuple[Array, ...], tangents: tuple[Array, ...], log_unit: Array) -> Array:
     """The change in Φ₂, over exp(``log_unit``)."""
-    (h, k), rho = (jnp.clip(x, -1e10, 1e10) for x in primals[:2]), primals[2]
+    h, k = (jnp.clip(x, -_FARTHEST, _FARTHEST) for x in primals[:2])
+    rho = primals[2]
     root = jnp.sqrt((1 - rho) * (1 + rho))
-    given_h, given_k = (k - rho * h) / root, (h - rho * k) / root
+    given_h = (k - rho * h) / root  # k in the standard units of Y, given X = h
+    given_k = (h - rho * k) / root
     heights = -(jnp.stack([h, k]) ** 2 + _LOG_TWO_PI) / 2 - log_unit
     in_h, in_k = _times_cdf(heights, jnp.stack([given_h, given_k]))
     in_rho = jnp.exp(-(h**2 + given_h**2) / 2 - _LOG_TWO_PI - log_unit) / root
@@ -91,7 +95,8 @@ def _times_cdf(exponent: Array, x: Array) -> Array:
 
 @_times_cdf.defjvp
 def _times_cdf_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    value, (exponent, x) = _times_cdf(*primals), primals
+    exponent, x = primals
+    value = _times_cdf(exponent, x)
     return value, value * tangents[0] + jnp.exp(exponent - (x**2 + _LOG_TWO_PI) / 2) * tangents[1]
 
 
@@ -102,22 +107,29 @@ def _tail(x: Array) -> Array:
 
 def _parts(h: Array, k: Array, rho: Array) -> tuple[Array, Array, Array]:
     """Φ₂ is the third, plus the second times the exponential of the first."""
-    h, k = (jnp.where(jnp.abs(x) < 1e-100, -1e-100, jnp.clip(x, -1e10, 1e10)) for x in (h, k))
-    root = jnp.sqrt((1 - rho) * (1 + rho)) + 1e-100
-    (first, one), (second, other) = (
-        _wedge(jnp.abs(x), (rho * x - y) / root) for x, y in ((h, k), (k, h))
+    # A corner on an axis moves just off it, so that each wedge has a side.
+    h, k = (jnp.where(jnp.abs(x) < TINY, -TINY, jnp.clip(x, -_FARTHEST, _FARTHEST)) for x in (h, k))
+    root = jnp.sqrt((1 - rho) * (1 + rho)) + TINY
+    exponent_h, wedge_h = _wedge(jnp.abs(h), (rho * h - k) / root)
+    exponent_k, wedge_k = _wedge(jnp.abs(k), (rho * k - h) / root)
+    wedge_h *= -jnp.sign(h)
+    wedge_k *= -jnp.sign(k)
+    # Add them at the larger exponent.
+    shrink = jnp.exp(-jnp.abs(exponent_h - exponent_k))
+    mantissa = jnp.where(
+        exponent_h > exponent_k, wedge_h + shrink * wedge_k, shrink * wedge_h + wedge_k
     )
-    shrink = jnp.exp(-jnp.abs(first - second))
-    one, other = -jnp.sign(h) * one, -jnp.sign(k) * other
-    mantissa = jnp.where(first > second, one + shrink * other, shrink * one + other)
-    return jnp.maximum(first, second), mantissa, (h > 0) & (k > 0)
+    return jnp.maximum(exponent_h, exponent_k), mantissa, (h > 0) & (k > 0)
 
 
 def _wedge(h: Array, s: Array) -> tuple[Array, Array]:
     """P(X > h, Y > X·s/h) for independent standard normals, as an exponent and a mantissa."""
-    short, long = jnp.minimum(h, jnp.abs(s)), jnp.maximum(h, jnp.abs(s))
-    short_tail, long_tail = _tail(short), _tail(long)
-    slope, square = short / long, short**2 + long**2
+    short = jnp.minimum(h, jnp.abs(s))
+    long = jnp.maximum(h, jnp.abs(s))
+    short_tail = _tail(short)
+    long_tail = _tail(long)
+    slope = short / long
+    square = short**2 + long**2
     # The narrower of the two wedges at the corner (short, long), over exp(−square/2).
     owen = sum(
         mass * jnp.exp(short**2 * ((1 - node**2) / 2)) / (1 + (slope * node) ** 2)

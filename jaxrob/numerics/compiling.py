@@ -13,7 +13,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from jaxrob.numerics.precision import require_float64
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 # Not every platform tells which cores a process may use.
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
@@ -43,10 +43,10 @@ def tracing_once() -> contextlib.AbstractContextManager:
     return _GENERATION(None)
 
 
-def compiled(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+def compiled(*static: str) -> Callable[[Callable[..., Returned]], Callable[..., Returned]]:
     """A decorator, for a function whose ``static`` arguments are part of its program."""
 
-    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+    def decorate(function: Callable[..., Returned]) -> Callable[..., Returned]:
         inner = jax.jit(function, static_argnames=static)
 
         @functools.wraps(function)

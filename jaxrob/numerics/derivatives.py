@@ -10,6 +10,16 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 
+def jacobian_and_value(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array]:
+    """Both, from one trace of the function."""
+
+    def twice(at: Array) -> tuple[Array, Array]:
+        value = function(at)
+        return value, value
+
+    return jax.jacfwd(twice, has_aux=True)(point)
+
+
 def through_scalars(function: Callable[..., Array], *arguments: Any) -> Array:
     """``function(*arguments)``, differentiated in its own inputs before the chain rule applies.
 

@@ -3,7 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-_MOST_STEPS = 50
+from jaxrob.numerics.arrays import TINY
+
+_MOST_STEPS = 50  # of concentration, which usually settles in under ten
+_SUBSET = 0.75  # of the rows; the customary trade between breakdown and efficiency
+OUTLYING = 0.025  # the customary tail of χ² beyond which a row is left out of the final estimate
+_NEGLIGIBLE = 1e-6  # of a spread or a volume; discrete columns can put a whole subset on a plane
 
 
 def robust_squared_distances(points: NDArray) -> NDArray:
@@ -19,25 +24,29 @@ def robust_squared_distances(points: NDArray) -> NDArray:
     points /= np.median(np.abs(points), axis=0)
     lengths = np.sum(points**2, axis=1)
     # The principal axes of the directions alone show a point that is odd only in combination.
-    signs = points / np.sqrt(np.maximum(lengths, 1e-100))[:, None]
+    signs = points / np.sqrt(np.maximum(lengths, TINY))[:, None]
     turned = points @ np.linalg.eigh(signs.T @ signs)[1]
     turned -= np.median(turned, axis=0)
-    across = np.sum((turned / np.maximum(np.median(np.abs(turned), axis=0), 1e-6)) ** 2, axis=1)
-    squared, _ = min(
-        (_concentrate(points, start) for start in (lengths, across)), key=lambda r: r[1]
-    )
+    spreads = np.maximum(np.median(np.abs(turned), axis=0), _NEGLIGIBLE)
+    across = np.sum((turned / spreads) ** 2, axis=1)
+    candidates = [_concentrate(points, start) for start in (lengths, across)]
+    squared, _ = min(candidates, key=lambda candidate: candidate[1])
 
-    limit = chdtri(size, 0.025)
+    limit = chdtri(size, OUTLYING)
     inliers = squared * chdtri(size, 0.5) <= limit * np.median(squared)
-    return _from_subset(points, inliers)[0] * chdtr(size + 2, limit) / 0.975
+    # The covariance of normal rows within that limit is too small by this factor.
+    shrinkage = chdtr(size + 2, limit) / (1 - OUTLYING)
+    return _from_subset(points, inliers)[0] * shrinkage
 
 
 def _concentrate(points: NDArray, squared: NDArray) -> tuple[NDArray, float]:
     volume = np.inf
     for _ in range(_MOST_STEPS):
         before = volume
-        squared, volume = _from_subset(points, squared <= np.quantile(squared, 0.75) * (1 + 1e-9))
-        if volume > before - 1e-6:
+        # The margin keeps tied rows together, whatever their rounding.
+        nearest = squared <= np.quantile(squared, _SUBSET) * (1 + 1e-9)
+        squared, volume = _from_subset(points, nearest)
+        if volume > before - _NEGLIGIBLE:
             break
     return squared, volume
 
@@ -46,6 +55,5 @@ def _from_subset(points: NDArray, subset: NDArray) -> tuple[NDArray, float]:
     """Distances from the subset's mean and covariance, and the log of that one's determinant."""
     centred = points - points[subset].mean(axis=0)
     values, vectors = np.linalg.eigh(centred[subset].T @ centred[subset] / subset.sum())
-    # Discrete columns can put a whole subset on a plane.
-    values = np.maximum(values, 1e-6 * values[-1])
+    values = np.maximum(values, _NEGLIGIBLE * values[-1])
     return (centred @ vectors) ** 2 @ (1 / values), float(np.sum(np.log(values)))

@@ -1,36 +1,54 @@
 """An iterative linear solver that says how well it did, which JAX's own GMRES does not."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from jaxrob.numerics.arrays import TINY
+
+Tree = TypeVar("Tree")
+
+
+class _State(NamedTuple):
+    solution: Array
+    residual: Array
+    directions: Array  # a row for each step so far
+    images: Array  # of those directions under the map, which are orthonormal
+    steps: Array
+
 
 def least_residual(
-    linear: Callable[[Any], Any], right: Any, tolerance: float, max_steps: int
-) -> tuple[Any, Array]:
+    linear: Callable[[Tree], Tree], right: Tree, tolerance: float, max_steps: int
+) -> tuple[Tree, Array]:
     """Solve ``linear(x) = right`` by conjugate residuals; also return the relative residual."""
     target, unravel = ravel_pytree(right)
-    size = jnp.maximum(jnp.linalg.norm(target), 1e-100)
+    size = jnp.maximum(jnp.linalg.norm(target), TINY)
 
-    def advance(state: Any) -> Any:
-        x, residual, directions, images, count = state
-        image = ravel_pytree(linear(unravel(residual)))[0]
-        overlap = images @ image
-        direction, image = residual - overlap @ directions, image - overlap @ images
+    def advance(state: _State) -> _State:
+        # Go along the residual, less the part whose image the earlier steps have covered.
+        image = ravel_pytree(linear(unravel(state.residual)))[0]
+        overlap = state.images @ image
+        image -= overlap @ state.images
         length = jnp.linalg.norm(image)
-        direction, image = direction / length, image / length
-        step = image @ residual
-        directions, images = directions.at[count].set(direction), images.at[count].set(image)
-        return x + step * direction, residual - step * image, directions, images, count + 1
+        image /= length
+        direction = (state.residual - overlap @ state.directions) / length
+        distance = image @ state.residual
+        return _State(
+            solution=state.solution + distance * direction,
+            residual=state.residual - distance * image,
+            directions=state.directions.at[state.steps].set(direction),
+            images=state.images.at[state.steps].set(image),
+            steps=state.steps + 1,
+        )
+
+    def goes_on(state: _State) -> Array:
+        return (jnp.linalg.norm(state.residual) > tolerance * size) & (state.steps < max_steps)
 
     empty = jnp.zeros((max_steps, len(target)))
-    x, residual, *_ = jax.lax.while_loop(
-        lambda state: (jnp.linalg.norm(state[1]) > tolerance * size) & (state[4] < max_steps),
-        advance,
-        (jnp.zeros_like(target), target, empty, empty, jnp.array(0)),
-    )
-    return unravel(x), jnp.linalg.norm(residual) / size
+    first = _State(jnp.zeros_like(target), target, empty, empty, jnp.array(0))
+    last = jax.lax.while_loop(goes_on, advance, first)
+    return unravel(last.solution), jnp.linalg.norm(last.residual) / size

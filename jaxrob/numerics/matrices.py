@@ -1,13 +1,15 @@
 """Stacks of small matrices, as array arithmetic where a library call would cost more."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-_LARGEST_UNROLLED = 4
+from jaxrob.numerics.arrays import AnyArray, Values, namespace
+
+_LARGEST_UNROLLED = 4  # terms of a product; with more, a library call is quicker
+_TIED = 1e-12  # eigenvalues that differ by this share are equal but for rounding
 
 
 def stored(values: Array) -> Array:
@@ -20,7 +22,7 @@ def stored(values: Array) -> Array:
     return jax.ops.segment_sum(values, places, len(values), mode="promise_in_bounds")
 
 
-def quadratic_forms(rows: Any, matrices: Any) -> Any:
+def quadratic_forms(rows: Values, matrices: AnyArray) -> Values:
     """aᵀMa for each row a, and for each M of a stack; in NumPy or JAX."""
     return ((rows @ matrices) * rows).sum(axis=-1)
 
@@ -76,27 +78,17 @@ def inverse(matrix: Array) -> Array:
 
 def scaled_inverse(matrix: Array) -> Array:
     """The inverse of one matrix, taken on a unit diagonal so that units do not matter."""
-    units = jax.lax.rsqrt(jnp.abs(jnp.diag(matrix)))
-    scale = jnp.outer(units, units)
-    return inverse(matrix * scale) * scale
+    scales = jax.lax.rsqrt(jnp.abs(jnp.diag(matrix)))
+    scaling = jnp.outer(scales, scales)
+    return inverse(matrix * scaling) * scaling
 
 
-def solve_positive(matrix: Array, right: Array) -> Array:
-    """The solution for one positive definite matrix, which needs no pivoting."""
-    if len(right) > _LARGEST_UNROLLED:
-        return jnp.linalg.solve(matrix, right)
-    rows = [[*row, value] for row, value in zip(matrix, right, strict=True)]
-    for j in range(len(rows)):
-        pivot = [value / rows[j][j] for value in rows[j]]
-        rows = [[a - row[j] * b for a, b in zip(row, pivot, strict=True)] for row in rows]
-        rows[j] = pivot
-    return jnp.stack([row[-1] for row in rows])
-
-
-def block_diagonal(blocks: Sequence[Any]) -> Any:
+def block_diagonal(blocks: Sequence[Values]) -> Values:
     """Square blocks along the diagonal of the last two axes."""
-    xp = blocks[0].__array_namespace__()
-    total, before, rows = sum(block.shape[-1] for block in blocks), 0, []
+    xp = namespace(blocks[0])
+    total = sum(block.shape[-1] for block in blocks)
+    before = 0
+    rows = []
     for block in blocks:
         size = block.shape[-1]
         rows.append(xp.pad(block, [(0, 0)] * (block.ndim - 1) + [(before, total - before - size)]))
@@ -111,16 +103,22 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     if size == 1:
         return matrix[..., 0], jnp.ones_like(matrix)
     if size == 2:
-        a, b, d = matrix[..., 0, 0], matrix[..., 1, 0], matrix[..., 1, 1]
-        middle, half_gap = (a + d) / 2, (d - a) / 2
-        radius = jnp.hypot(half_gap, b)
-        # The eigenvector of the larger value, in the form that does not cancel.
-        long = jnp.where(radius == 0, 1.0, radius + jnp.abs(half_gap))
-        x, y = jnp.where(half_gap >= 0, b, long), jnp.where(half_gap >= 0, long, b)
-        vectors = jnp.stack([y, x, -x, y], axis=-1) / jnp.hypot(x, y)[..., None]
-        return jnp.stack([middle - radius, middle + radius], axis=-1), vectors.reshape(matrix.shape)
+        return _eigh_of_two(matrix)
     vectors, values = jax.lax.linalg.eigh(matrix, symmetrize_input=False)
     return values, vectors
+
+
+def _eigh_of_two(matrix: Array) -> tuple[Array, Array]:
+    middle = (matrix[..., 0, 0] + matrix[..., 1, 1]) / 2
+    half_gap = (matrix[..., 1, 1] - matrix[..., 0, 0]) / 2
+    corner = matrix[..., 1, 0]
+    radius = jnp.hypot(half_gap, corner)
+    # (x, y) is the eigenvector of the larger value, in the form that does not cancel.
+    long = jnp.where(radius == 0, 1.0, radius + jnp.abs(half_gap))
+    x = jnp.where(half_gap >= 0, corner, long)
+    y = jnp.where(half_gap >= 0, long, corner)
+    vectors = jnp.stack([y, x, -x, y], axis=-1) / jnp.hypot(x, y)[..., None]
+    return jnp.stack([middle - radius, middle + radius], axis=-1), vectors.reshape(matrix.shape)
 
 
 @eigh.defjvp
@@ -130,6 +128,6 @@ def _eigh_jvp(
     values, vectors = eigh(*primals)
     turned = congruence(vectors, tangents[0])
     gaps = values[..., None, :] - values[..., :, None]
-    tied = jnp.abs(gaps) <= 1e-12 * jnp.abs(values[..., None])
+    tied = jnp.abs(gaps) <= _TIED * jnp.abs(values[..., None])
     rotation = turned * jnp.where(tied, 0.0, 1 / jnp.where(tied, 1.0, gaps))
     return (values, vectors), (diagonal(turned), matmul(vectors, rotation))

@@ -1,43 +1,54 @@
-"""Damped Newton minimisation, whose steps and tolerances do not depend on units."""
+"""Damped Newton minimisation, whose steps and tolerances do not depend on units.
+
+A step's *gain* is gᵀH⁻¹g, which is twice what it would take off the sum if that were quadratic.
+Gains are judged against the sum's *magnitude*, the sum of its terms' absolute values.
+"""
 
 from collections.abc import Callable
-from enum import IntEnum
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
-from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.elimination import SINGULAR, solve_made_positive
 from jaxrob.numerics.fingerprints import OWN_RULE
 from jaxrob.numerics.lbfgs import approach
 from jaxrob.numerics.matrices import diagonal
-from jaxrob.numerics.select import choose, first_that_holds
+from jaxrob.numerics.select import choose, code_of, first_that_holds, is_code
+from jaxrob.status import Status
 
-_SINGULAR = 1e-13  # the smallest pivot of a Hessian with a unit diagonal that is not rounding
+MAX_STEPS = 300  # a smooth loss needs dozens at most, even from a poor start
+_MOST_FOR_NEWTON = 200  # parameters; with more a Hessian is dear, so L-BFGS goes most of the way
+
+# When to stop.
+_POINT_ROUNDING = 1e-15  # of a float, relative to its size
+_SUM_ROUNDING = 1e-14  # of a long sum, relative to its magnitude
+_SAFETY = 100  # both of those are only estimates
+_EXACT = 1e-22  # a gain this small leaves about 11 digits right, and the last step adds more
+_CLOSING = 1e-3  # a gain that falls by this factor in one step shows quadratic convergence...
+_CLOSE = 1e-10  # ...provided that it is already this small
+_FORETOLD_EXACT = 1e-20  # the next gain is then known, and need not be seen if it is below this
 _SETTLED = 0.2  # the most that the curvature may change over the last step; a runaway's is e − 1
-_LONGEST_BOUNDED_STEP = 2.0
-_MOST_FOR_NEWTON = 200  # parameters; with more, L-BFGS goes most of the way
+_MOST_QUIET_STEPS = 8  # a minimum settles well within so many steps whose gains are all rounding
 
-
-class Outcome(IntEnum):
-    """How a minimisation ended."""
-
-    CONVERGED = 0
-    OUT_OF_STEPS = 1
-    FLAT = 2  # stationary, without curvature in some direction
-    RUNS_AWAY = 3  # still falling, ever more slowly
-    STUCK = 4  # no step along the descent direction gains
-    NOT_FINITE = 5
-    FAR_ENOUGH = 6  # for the caller
+# How far to step.
+_LONGEST_BOUNDED_STEP = 2.0  # on a log or logit scale; more could leap to a collapsed scale
+_ARMIJO = 1e-4  # the customary share of its promise that a step has to keep
+_OUTRUNS = 0.6  # a quadratic falls by half of the gain, so more shows that steps are too short
+_SAME_WAY = 0.7  # the least part of the last step that the next must repeat to be lengthened
+_GENTLE_CUTS = 3  # after so many refusals in a row, the step was wrong by orders of magnitude
+_GENTLE_CUT = 0.3
+_HARD_CUT = 0.03
+_SHORTEST = 1e-30  # a Hessian that has nearly vanished gives steps that are too long by so much
 
 
 class Quadratic(NamedTuple):
     """A sum near a point."""
 
     value: Array
-    magnitude: Array  # the sum of the terms' absolute values, which sets the rounding
+    magnitude: Array
     gradient: Array
     hessian: Array
 
@@ -47,7 +58,12 @@ class Minimum(NamedTuple):
 
     point: Array
     value: Array
-    outcome: Array
+    status: Array
+
+    @property
+    def converged(self) -> Array:
+        """Whether it is a minimum."""
+        return is_code(self.status, Status.CONVERGED)
 
 
 def expand(terms: Callable[[Array], Array], point: Array) -> Quadratic:
@@ -65,12 +81,23 @@ def expand(terms: Callable[[Array], Array], point: Array) -> Quadratic:
     return Quadratic(value, magnitude, gradient, hessian)
 
 
+class _Step(NamedTuple):
+    """Newton's step from a point."""
+
+    move: Array
+    gain: Array
+    curvatures: Array  # the size of the Hessian's diagonal
+    least_pivot: Array  # of the Hessian, once that diagonal is scaled to 1
+
+    @property
+    def is_convex(self) -> Array:
+        return self.least_pivot > SINGULAR
+
+
 class _State(NamedTuple):
     found: Minimum
-    step: Array
-    gain: Array  # twice what the step would gain, were the sum quadratic
-    bends: Array  # the Hessian's diagonal, and its least pivot
-    length: Array  # the share of the step to try next
+    step: _Step  # from there
+    length: Array  # the multiple of that step to try next
     refusals: Array  # in a row
     quiet_steps: Array  # in a row, whose gain was lost in rounding
     steps: Array
@@ -80,9 +107,9 @@ def minimise(
     terms: Callable[[Array], Array],
     start: Array,
     *,
-    bounded: AnyArray,
+    bounded: NDArray,
     free: Array | None = None,
-    max_steps: Array | int = 300,
+    max_steps: Array | int = MAX_STEPS,
     expansion: Callable[[Array], Quadratic] | None = None,
     enough: Callable[[Array, Array, Array], Array] | None = None,
 ) -> Minimum:
@@ -92,110 +119,123 @@ def minimise(
     ``enough(next point, gain, hessian)`` may stop it early, where the sum is convex.
     """
     moving = jnp.ones(len(start), dtype=bool) if free is None else free
-    identity = jnp.eye(len(start))
     if len(start) > _MOST_FOR_NEWTON:
         start = approach(lambda at: jnp.sum(terms(at)), start, moving, bounded)
 
     def advance(state: _State) -> _State:
-        point = state.found.point + state.length * state.step
-        value, magnitude, gradient, hessian = (
-            expansion(point) if expansion else expand(terms, point)
-        )
-        gradient = jnp.where(moving, gradient, 0.0)
-        hessian = jnp.where(moving & moving[:, None], hessian, identity)
-        curvature = jnp.abs(diagonal(hessian))
-        units = jax.lax.rsqrt(jnp.where(curvature > 0, curvature, 1.0))
-        scaled, least = _downhill(units * hessian * units[:, None], units * gradient)
-        step = -units * scaled * moving
-        gain, convex = -jnp.sum(step * gradient), least > _SINGULAR
+        point = state.found.point + state.length * state.step.move
+        here = _restricted(expansion(point) if expansion else expand(terms, point), moving)
+        step = _newton_step(here, moving)
+        is_finite = jnp.isfinite(here.value + step.gain)
 
-        # What the rounding of the point itself, and of the sum, can hide.
-        blur = jnp.sum(moving * curvature * (1e-15 * point) ** 2)
-        quiet = gain <= 100 * (1e-14 * magnitude + jnp.sqrt(blur * magnitude) + blur)
-        # Where the gains shrink quadratically, the next one can be foretold.
-        closing = (gain < 1e-3 * state.gain) & (state.length == 1) & (gain < 1e-10 * magnitude)
-        exact = (gain <= 1e-22 * magnitude + 100 * blur) | (
-            closing & ((state.quiet_steps > 0) | (gain**3 <= 1e-20 * magnitude * state.gain**2))
-        )
-        # Far out on a slope that only flattens, gains vanish too, but the curvature keeps falling.
-        bends = jnp.append(curvature, least)
-        is_settled = jnp.all(jnp.abs(bends - state.bends) <= _SETTLED * bends)
-        quiet_steps = jnp.where(quiet, state.quiet_steps + 1, 0)
+        # How much gain the rounding of the point itself can hide, and then that of the sum too.
+        blur = jnp.sum(moving * step.curvatures * (_POINT_ROUNDING * point) ** 2)
+        noise = _SUM_ROUNDING * here.magnitude + jnp.sqrt(blur * here.magnitude) + blur
+        is_quiet = step.gain <= _SAFETY * noise
+        quiet_steps = jnp.where(is_quiet, state.quiet_steps + 1, 0)
         endings = {
-            Outcome.NOT_FINITE: ~jnp.isfinite(value + gain),
-            Outcome.FLAT: quiet & ~convex,
-            Outcome.CONVERGED: convex & exact & is_settled,
-            Outcome.RUNS_AWAY: quiet_steps > 8,
+            Status.NOT_FINITE: ~is_finite,
+            Status.FLAT: is_quiet & ~step.is_convex,
+            Status.CONVERGED: _has_converged(state, step, here.magnitude, blur),
+            Status.RUNS_AWAY: quiet_steps > _MOST_QUIET_STEPS,
         }
         if enough:
-            endings[Outcome.FAR_ENOUGH] = convex & enough(point + step, gain, hessian)
-        outcome = first_that_holds(endings, Outcome.OUT_OF_STEPS)
+            is_enough = enough(point + step.move, step.gain, here.hessian)
+            endings[Status.FAR_ENOUGH] = step.is_convex & is_enough
 
-        # Lengthen the steps while they gain more than a quadratic would, and stay as long.
-        fall = state.found.value - value
-        lagging = convex & ~quiet & (state.length >= 1) & (fall > 0.6 * state.gain)
-        lagging &= jnp.sum(step * state.step * curvature) > 0.7 * jnp.sum(state.step**2 * curvature)
-        longest = _LONGEST_BOUNDED_STEP / jnp.max(jnp.abs(step) * bounded)
-        length = jnp.minimum(jnp.where(lagging, 2 * state.length, 1.0), longest)
+        fall = state.found.value - here.value
+        lags = ~is_quiet & _lags(state, step, fall)
+        longest = _LONGEST_BOUNDED_STEP / jnp.max(jnp.abs(step.move) * bounded)
         taken = _State(
-            Minimum(point, value, outcome),
-            step,
-            gain,
-            bends,
-            length,
-            0 * state.refusals,
-            quiet_steps,
-            state.steps + 1,
-        )
-
-        stuck = first_that_holds({Outcome.STUCK: state.length < 1e-30}, Outcome.OUT_OF_STEPS)
-        refused = state._replace(
-            found=state.found._replace(outcome=stuck),
-            length=state.length * jnp.where(state.refusals < 3, 0.3, 0.03),
-            refusals=state.refusals + 1,
+            found=Minimum(point, here.value, first_that_holds(endings, Status.OUT_OF_STEPS)),
+            step=step,
+            length=jnp.minimum(jnp.where(lags, 2 * state.length, 1.0), longest),
+            refusals=0 * state.refusals,
+            quiet_steps=quiet_steps,
             steps=state.steps + 1,
         )
-        gains = (fall > 1e-4 * state.length * state.gain) | (state.quiet_steps > 0)
-        return choose((state.steps == 0) | (gains & jnp.isfinite(value + gain)), taken, refused)
+        # A quiet step cannot be judged by its fall, so it is trusted.
+        gains = (fall > _ARMIJO * state.length * state.step.gain) | (state.quiet_steps > 0)
+        return choose((state.steps == 0) | (gains & is_finite), taken, _refused(state))
 
-    zero, none = jnp.zeros(()), jnp.array(0)
-    first = Minimum(start, zero, jnp.array(int(Outcome.OUT_OF_STEPS)))
-    last = jax.lax.while_loop(
-        lambda state: (
-            (state.found.outcome == int(Outcome.OUT_OF_STEPS)) & (state.steps < max_steps)
-        ),
-        advance,
-        _State(
-            first, jnp.zeros_like(start), zero, jnp.zeros(len(start) + 1), zero, none, none, none
-        ),
+    def goes_on(state: _State) -> Array:
+        return is_code(state.found.status, Status.OUT_OF_STEPS) & (state.steps < max_steps)
+
+    return _finished(jax.lax.while_loop(goes_on, advance, _setting_out(start)))
+
+
+def _setting_out(start: Array) -> _State:
+    zero = jnp.zeros(())
+    never = jnp.array(0)
+    return _State(
+        found=Minimum(start, zero, code_of(Status.OUT_OF_STEPS)),
+        step=_Step(jnp.zeros_like(start), zero, jnp.zeros_like(start), zero),
+        length=zero,
+        refusals=never,
+        quiet_steps=never,
+        steps=never,
     )
-    point, value, outcome = last.found
-    finishes = (outcome == int(Outcome.CONVERGED)) | (outcome == int(Outcome.FAR_ENOUGH))
-    point = jnp.where(finishes, point + jnp.minimum(last.length, 1.0) * last.step, point)
-    return Minimum(point, value - jnp.where(finishes, last.gain / 2, 0.0), outcome)
 
 
-def _downhill(hessian: Array, gradient: Array) -> tuple[Array, Array]:
-    """H⁻¹g for a unit diagonal, by elimination; and the least pivot.
+def _restricted(here: Quadratic, moving: Array) -> Quadratic:
+    """With no slope and a unit curvature in the coordinates that are held."""
+    return here._replace(
+        gradient=jnp.where(moving, here.gradient, 0.0),
+        hessian=jnp.where(moving & moving[:, None], here.hessian, jnp.eye(len(moving))),
+    )
 
-    Where H is not positive, Gill and Murray's pivots make it so. LAPACK would keep XLA from
-    compiling a small loop whole.
-    """
-    places = jnp.arange(len(gradient))
-    bound = jnp.maximum(jnp.max(jnp.abs(hessian)) / len(gradient), 1.0)
 
-    def eliminate(j: Array, table: Array) -> Array:
-        """The last two columns are g, and the pivots so far."""
-        row, here = table[j], (places == j)[:, None]
-        largest = jnp.max(jnp.where(places > j, row[:-2] ** 2, 0.0)) / bound
-        pivot = jnp.maximum(jnp.maximum(jnp.abs(row[j]), largest), _SINGULAR / 10)
-        reduced = jnp.where(here, row, table * pivot - table[:, j, None] * row) / pivot
-        return jnp.where(is_last, jnp.where(here, row[j], table), reduced)
+def _newton_step(here: Quadratic, moving: Array) -> _Step:
+    curvatures = jnp.abs(diagonal(here.hessian))
+    scales = jax.lax.rsqrt(jnp.where(curvatures > 0, curvatures, 1.0))
+    scaled_hessian = scales * here.hessian * scales[:, None]
+    scaled_move, least_pivot = solve_made_positive(scaled_hessian, scales * here.gradient)
+    move = -scales * scaled_move * moving
+    return _Step(move, -jnp.sum(move * here.gradient), curvatures, least_pivot)
 
-    table = jnp.column_stack([hessian, gradient, gradient])
-    is_last = np.arange(len(places) + 2) > len(places)
-    table = jax.lax.fori_loop(0, len(places), eliminate, table)
-    return table[:, -2], jnp.min(table[:, -1])
+
+def _has_converged(state: _State, step: _Step, magnitude: Array, blur: Array) -> Array:
+    last = state.step
+    is_exact = step.gain <= _EXACT * magnitude + _SAFETY * blur
+
+    # Where the gains shrink quadratically, the next one can be foretold, which saves a step.
+    is_closing = (state.length == 1) & (step.gain < _CLOSING * last.gain)
+    is_closing &= step.gain < _CLOSE * magnitude
+    next_is_exact = step.gain**3 <= _FORETOLD_EXACT * magnitude * last.gain**2
+    is_exact |= is_closing & (next_is_exact | (state.quiet_steps > 0))
+
+    # Far out on a slope that only flattens, gains vanish too, but the curvature keeps falling.
+    bends = jnp.append(step.curvatures, step.least_pivot)
+    last_bends = jnp.append(last.curvatures, last.least_pivot)
+    is_settled = jnp.all(jnp.abs(bends - last_bends) <= _SETTLED * bends)
+    return step.is_convex & is_exact & is_settled
+
+
+def _lags(state: _State, step: _Step, fall: Array) -> Array:
+    """Whether steps are too short, as they are down an exponential: each is like the last."""
+    last = state.step
+    outruns = (state.length >= 1) & (fall > _OUTRUNS * last.gain)
+    overlap = jnp.sum(step.move * last.move * step.curvatures)
+    goes_same_way = overlap > _SAME_WAY * jnp.sum(last.move**2 * step.curvatures)
+    return step.is_convex & outruns & goes_same_way
+
+
+def _refused(state: _State) -> _State:
+    status = first_that_holds({Status.STUCK: state.length < _SHORTEST}, Status.OUT_OF_STEPS)
+    return state._replace(
+        found=state.found._replace(status=status),
+        length=state.length * jnp.where(state.refusals < _GENTLE_CUTS, _GENTLE_CUT, _HARD_CUT),
+        refusals=state.refusals + 1,
+        steps=state.steps + 1,
+    )
+
+
+def _finished(state: _State) -> Minimum:
+    """Near a minimum the last step can be taken unseen."""
+    point, value, status = state.found
+    is_near = is_code(status, Status.CONVERGED) | is_code(status, Status.FAR_ENOUGH)
+    point = jnp.where(is_near, point + jnp.minimum(state.length, 1.0) * state.step.move, point)
+    return Minimum(point, value - jnp.where(is_near, state.step.gain / 2, 0.0), status)
 
 
 def implicit(equations: Callable[[Array], Array], solution: Array) -> Array:

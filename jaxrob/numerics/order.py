@@ -4,12 +4,14 @@ import jax.numpy as jnp
 from jax import Array
 
 _LARGEST_SORT = 2048  # XLA sorts slowly on a CPU
+_CANDIDATES = 32  # enough to place a median within a few percent of the ranks
 
 
 def rough_median(values: Array, selected: Array) -> Array:
     """The upper median of the selected values, or of an even spread of them if there are many."""
-    stride = (len(values) // _LARGEST_SORT) | 1
-    values, selected = values[::stride], selected[::stride]
+    stride = (len(values) // _LARGEST_SORT) | 1  # odd, so as not to keep step with pairs of rows
+    values = values[::stride]
+    selected = selected[::stride]
     return jnp.sort(jnp.where(selected, values, jnp.inf))[jnp.sum(selected) // 2]
 
 
@@ -18,7 +20,7 @@ def middling(values: Array, selected: Array) -> Array:
 
     Counting is much quicker than sorting. Both arguments have the values along their last axis.
     """
-    candidates = values[..., :: (values.shape[-1] // 32) | 1, None]
+    candidates = values[..., :: (values.shape[-1] // _CANDIDATES) | 1, None]
     below = jnp.sum(
         jnp.where(values[..., None, :] <= candidates, selected[..., None, :] * 1.0, 0.0), axis=-1
     )

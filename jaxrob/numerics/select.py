@@ -1,13 +1,15 @@
 """Choices inside a compiled program."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from enum import IntEnum
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 Tree = TypeVar("Tree")
+Code = TypeVar("Code", bound=IntEnum)
 
 
 def choose(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
@@ -15,9 +17,19 @@ def choose(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def first_that_holds(conditions: Mapping[Any, Array], otherwise: int) -> Array:
+def code_of(member: IntEnum) -> Array:
+    """A member of an enumeration, as an array that a loop can carry."""
+    return jnp.array(int(member), dtype=int)
+
+
+def is_code(code: Array, member: IntEnum) -> Array:
+    """Whether ``code`` stands for that member. JAX does not compare with an enumeration itself."""
+    return code == int(member)
+
+
+def first_that_holds(conditions: Mapping[Code, Array], otherwise: Code) -> Array:
     """The code of the first true condition."""
-    code = jnp.array(int(otherwise), dtype=int)
-    for name, holds in reversed(list(conditions.items())):
-        code = jnp.where(holds, int(name), code)
+    code = code_of(otherwise)
+    for member, holds in reversed(list(conditions.items())):
+        code = jnp.where(holds, int(member), code)
     return code

@@ -12,9 +12,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from jax.extend import core
+from numpy.typing import NDArray
 
-from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.compiling import tracing_afresh
 from jaxrob.numerics.fingerprints import Fingerprint, as_bytes
 
@@ -44,8 +45,8 @@ def _unpickled(stored: bytes) -> _Program:
 class Traced:
     """A function of arguments with fixed shapes. It is a pytree, whose leaves are its constants."""
 
-    arrays: list[AnyArray]
-    numbers: Any
+    arrays: list[NDArray | Array]
+    numbers: NDArray
     program: _Program = field(metadata={"static": True})
 
     def __call__(self, *arguments: Any) -> Any:

@@ -2,11 +2,15 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+_DODGE = 0.3  # of the gap between levels, over which the intervals at one level are spread
+_MOST_TICKS = 12  # at the levels of a numeric axis
 
 
 def new_axes(ax: "Axes | None") -> "Axes":
@@ -65,4 +69,42 @@ def region(points: "pd.DataFrame", centre: NDArray, label: str, ax: "Axes | None
     ax.plot(*centre, marker="+", color="black")
     ax.set(xlabel=plain(points.columns[0]), ylabel=plain(points.columns[1]))
     ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def means(table: "pd.DataFrame", x: str, name: str, ax: "Axes | None") -> "Axes":
+    """Estimates with their intervals against one level of the index, coloured by the others."""
+    ax = new_axes(ax)
+    values = table.index.get_level_values(x)
+    codes, levels = values.factorize()
+    is_numeric = levels.dtype.kind in "iuf"
+    places = levels.to_numpy(float) if is_numeric else np.arange(len(levels))
+    spacing = np.diff(np.sort(places)).min() if len(places) > 1 else 1.0
+    others = [level for level in table.index.names if level != x]
+    traces, labels = table.index.droplevel(x).factorize() if others else (0 * codes, [None])
+    for trace, label in enumerate(labels):
+        rows = np.flatnonzero(traces == trace)
+        rows = rows[np.argsort(places[codes[rows]])]
+        own = table.iloc[rows].replace([-np.inf, np.inf], np.nan)
+        at = places[codes[rows]] + _DODGE * spacing * ((trace + 0.5) / len(labels) - 0.5)
+        text = ", ".join(map(str, label)) if isinstance(label, tuple) else label
+        # Lines would suggest an order that the levels of a lone factor may not have.
+        style = "-" if others or is_numeric else ""
+        (line,) = ax.plot(
+            at, own["estimate"], marker="o", linestyle=style, linewidth=1, label=plain(text)
+        )
+        ax.vlines(at, own["lower"], own["upper"], color=line.get_color())
+    if not is_numeric or len(levels) <= _MOST_TICKS:
+        ax.set_xticks(places, [f"{level:g}" if is_numeric else plain(level) for level in levels])
+    ax.set(
+        xlabel=plain(x),
+        ylabel=plain(name),
+        xlim=(places.min() - spacing / 2, places.max() + spacing / 2),
+    )
+    if others:
+        # Handles are named, as matplotlib would pass over a label that starts with "_".
+        lines = ax.lines[-len(labels) :]
+        texts = [str(line.get_label()) for line in lines]
+        title = plain(", ".join(others))
+        ax.legend(lines, texts, title=title, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

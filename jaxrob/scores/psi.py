@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.arrays import TINY, Values, namespace
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.tracing import Traced, trace
 
@@ -26,13 +27,13 @@ class Psi(ABC):
         return False
 
     @abstractmethod
-    def __call__(self, x: AnyArray) -> AnyArray:
+    def __call__(self, x: Values) -> Values:
         """ψ(x)."""
 
-    def weight(self, x: AnyArray) -> AnyArray:
+    def weight(self, x: Values) -> Values:
         """w(x) = ψ(x)/x, which is 1 at zero."""
-        xp = x.__array_namespace__()
-        size = xp.maximum(xp.abs(x), 1e-100)
+        xp = namespace(x)
+        size = xp.maximum(xp.abs(x), TINY)
         return self(size) / size
 
 
@@ -41,11 +42,11 @@ class Psi(ABC):
 class Identity(Psi):
     """No bound at all: the classical limit."""
 
-    def __call__(self, x: AnyArray) -> AnyArray:
+    def __call__(self, x: Values) -> Values:
         return x
 
-    def weight(self, x: AnyArray) -> AnyArray:
-        return x.__array_namespace__().ones_like(x)
+    def weight(self, x: Values) -> Values:
+        return namespace(x).ones_like(x)
 
 
 @jax.tree_util.register_dataclass
@@ -53,8 +54,8 @@ class Identity(Psi):
 class Huber(Psi):
     """Huber's function: x, clipped to ±k."""
 
-    def __call__(self, x: AnyArray) -> AnyArray:
-        return x.__array_namespace__().clip(x, -self.k, self.k)
+    def __call__(self, x: Values) -> Values:
+        return namespace(x).clip(x, -self.k, self.k)
 
 
 @jax.tree_util.register_dataclass
@@ -66,8 +67,9 @@ class SmoothedHuber(Psi):
     continuous.
     """
 
-    def __call__(self, x: AnyArray) -> AnyArray:
-        xp, power = x.__array_namespace__(), 10
+    def __call__(self, x: Values) -> Values:
+        xp = namespace(x)
+        power = 10
         offset = power ** (1 / (power + 1))
         corner = self.k - offset**-power
         size = xp.abs(x)
@@ -87,11 +89,11 @@ class _Redescending(Psi):
 class Bisquare(_Redescending):
     """Tukey's bisquare: x·(1 − (x/k)²)², and zero beyond ±k."""
 
-    def __call__(self, x: AnyArray) -> AnyArray:
+    def __call__(self, x: Values) -> Values:
         return x * self.weight(x)
 
-    def weight(self, x: AnyArray) -> AnyArray:
-        return x.__array_namespace__().maximum(1 - (x / self.k) ** 2, 0.0) ** 2
+    def weight(self, x: Values) -> Values:
+        return namespace(x).maximum(1 - (x / self.k) ** 2, 0.0) ** 2
 
 
 @jax.tree_util.register_dataclass
@@ -102,8 +104,8 @@ class Lqq(_Redescending):
     ψ′ is 1 up to k, falls in a line to −1/2 at 2.5k, and rises in a line to 0 at 8k, where ψ is 0.
     """
 
-    def __call__(self, x: AnyArray) -> AnyArray:
-        xp = x.__array_namespace__()
+    def __call__(self, x: Values) -> Values:
+        xp = namespace(x)
         size = xp.minimum(xp.abs(x) / self.k, 8.0)
         shape = xp.where(size < 2.5, size - (size - 1) ** 2 / 2, (8 - size) ** 2 / 22)
         return xp.where(size <= 1, x, xp.sign(x) * self.k * shape)
@@ -119,7 +121,8 @@ class UsersPsi(Psi):
     falls: bool = field(metadata={"static": True})
 
     # Its constants are arrays, so two are never taken for the same.
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     @classmethod
     def of(cls, function: Callable[[Any], Any]) -> "UsersPsi":
@@ -133,8 +136,10 @@ class UsersPsi(Psi):
             ) from error
         if getattr(result, "shape", None) != ():
             raise ValueError("psi must return one number for each number that it is given.")
-        x, psi = np.geomspace(1e-8, 1e12, 2001), cls(1.0, traced, 1.0, False)
-        values, mirrored = psi(x), psi(-x)
+        psi = cls(1.0, traced, 1.0, False)
+        x = np.geomspace(1e-8, 1e12, 2001)
+        values = psi(x)
+        mirrored = psi(-x)
         slopes = (values / x)[x < 1e-7]
         demands = {
             "finite": np.isfinite(values).all(),
@@ -153,17 +158,17 @@ class UsersPsi(Psi):
     def redescends(self) -> bool:
         return self.falls
 
-    def __call__(self, x: AnyArray) -> AnyArray:
+    def __call__(self, x: Values) -> Values:
         values = _elementwise(self.function, x / self.k)
-        return self.k / self.slope * x.__array_namespace__().asarray(values)
+        return self.k / self.slope * namespace(x).asarray(values)
 
-    def weight(self, x: AnyArray) -> AnyArray:
+    def weight(self, x: Values) -> Values:
         # Nearer to zero, a function such as 1 − exp(−x) is lost in rounding.
-        xp = x.__array_namespace__()
+        xp = namespace(x)
         size = xp.maximum(xp.abs(x), 1e-8)
         return self(size) / size
 
 
 @compiled()
-def _elementwise(function: Traced, x: AnyArray) -> AnyArray:
+def _elementwise(function: Traced, x: Array) -> Array:
     return jnp.vectorize(function)(x)

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrob.families.links import Link
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.derivatives import through_scalars
+from jaxrob.numerics.ranges import Range
 
 Rule = Callable[[Any, Array], Array]
 
@@ -71,12 +71,12 @@ class Hyvarinen(BuiltIn):
             raise ValueError("The Hyvärinen score needs a density. For counts, use scores.brier.")
         kernel = getattr(distribution, "log_kernel", distribution.log_prob)
         support = getattr(distribution, "support", None)
-        link = Link(*support) if isinstance(support, tuple) else Link(-np.inf, np.inf)
+        ends = Range(*support) if isinstance(support, tuple) else Range(-np.inf, np.inf)
         slope = jax.grad(lambda at: jnp.sum(kernel(at.reshape(jnp.shape(y)))))
 
         def flux(at: Array) -> tuple[Array, Array]:
             weighted = slope(at)
-            for end, is_finite in zip(link, link.ends, strict=True):
+            for end, is_finite in zip(ends, (ends.has_low, ends.has_high), strict=True):
                 weighted *= (at - end) ** 2 if is_finite else 1.0
             return weighted, weighted @ slope(at)
 
@@ -145,7 +145,9 @@ log, crps, hyvarinen = Log(), Crps(), Hyvarinen()
 brier = Tsallis(2.0)
 
 
-def tsallis(gamma: AnyArray = None, *, efficiency: float | None = None, target: Any = None) -> Rule:
+def tsallis(
+    gamma: AnyArray | None = None, *, efficiency: float | None = None, target: Any = None
+) -> Rule:
     """The Tsallis score, (γ − 1)·∫f^γ − γ·f(y)^(γ−1), after Dawid, Musio and Ventura (2016).
 
     It is the density power divergence with α = γ − 1. A larger γ is more robust and less efficient:
@@ -174,7 +176,7 @@ def pseudo_spherical(gamma: AnyArray) -> Rule:
     return PseudoSpherical(*_read_gamma(gamma))
 
 
-def _read_gamma(gamma: AnyArray) -> tuple[AnyArray, bool]:
+def _read_gamma(gamma: Any) -> tuple[AnyArray, bool]:
     if isinstance(gamma, jax.core.Tracer):
         return gamma, False
     if isinstance(gamma, str) or np.ndim(gamma) or not 1 < gamma < np.inf:

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxrob.numerics.compiling import CORES, compiled
 from jaxrob.numerics.padding import pad
 
-Function = Callable[[Any, Any], Any]  # of what the items share, and of one item
+ItemFunction = Callable[[Any, Any], Any]  # of what the items share, and of one item
 
 _MOST_ON_CPU, _MOST_ON_ACCELERATOR = 1024, 8192  # items in a device's chunk
 _BYTES_ON_CPU = 2**20  # of their inputs and results
@@ -25,13 +25,13 @@ _ARRAYS_PER_ITEM = 200  # about how many copies of its data a fit has in memory 
 class Devices:
     """Runs ``function(shared, item)`` for up to `capacity` items in a call."""
 
-    function: Function
+    function: ItemFunction
     shared: Any
     each: int  # the most items for one device
     mesh: Mesh
 
     @classmethod
-    def prepare(cls, function: Function, shared: Any, item_bytes: int) -> "Devices":
+    def prepare(cls, function: ItemFunction, shared: Any, item_bytes: int) -> "Devices":
         """Size the chunks to the devices' memory."""
         devices = jax.local_devices()
         each = min(_MOST_ON_CPU, _BYTES_ON_CPU // item_bytes)
@@ -72,7 +72,9 @@ class Devices:
 
 
 @compiled("function", "mesh", "on_cpu")
-def _run(function: Function, mesh: Mesh, on_cpu: bool, shared: Any, chunk: Any, counts: Any) -> Any:
+def _run(
+    function: ItemFunction, mesh: Mesh, on_cpu: bool, shared: Any, chunk: Any, counts: Any
+) -> Any:
     def on_device(shared: Any, chunk: Any, counts: Array) -> Any:
         items, one = (
             jax.tree.map(lambda leaf: leaf[:, 0], chunk),

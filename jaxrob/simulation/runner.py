@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import numbers
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,12 +13,13 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from jaxrob.checks import require_count
 from jaxrob.numerics.padding import pad
 from jaxrob.numerics.precision import require_float64
 from jaxrob.numerics.tracing import Traced, trace
+from jaxrob.progress import progress_bar
 from jaxrob.simulation.checkpoint import Checkpoint
-from jaxrob.simulation.devices import Devices, Function
-from jaxrob.simulation.progress import progress_bar
+from jaxrob.simulation.devices import Devices, ItemFunction
 
 Replicate = Callable[[Array], Any]
 _SECONDS = 0.1  # that a chunk should take on a CPU
@@ -75,13 +75,7 @@ def monte_carlos(
     return {name: batches[section].run(checkpoint, section) for section, name in enumerate(jobs)}
 
 
-def require_count(count: int) -> None:
-    """Check a number of replicates."""
-    if not isinstance(count, numbers.Integral) or count < 1:
-        raise ValueError(f"count is {count!r}. Give a whole number of replicates, at least 1.")
-
-
-def run_batch(function: Function, shared: Any, items: Any, result: Any = None) -> Any:
+def run_batch(function: ItemFunction, shared: Any, items: Any, result: Any = None) -> Any:
     """``function(shared, item)`` for each item along the first axis of ``items``.
 
     ``function`` is the key of the compiled program, so it must not be a closure. ``result`` gives
@@ -113,7 +107,7 @@ class _Batch:
 
     def __init__(
         self,
-        function: Function,
+        function: ItemFunction,
         shared: Any,
         items: Any,
         result: Any,

@@ -9,10 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrob.inference.checks import ConvergenceWarning
-from jaxrob.inference.fitted import Fitted
-from jaxrob.inference.generation import Replication
+from jaxrob.checks import ConvergenceWarning, warn
+from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.tracing import trace
+from jaxrob.results.answers import Answers
+from jaxrob.results.base import Replicable
+from jaxrob.results.generation import Replication
 from jaxrob.studies.methods import Custom, FitFunction, Interval, Outcomes, Question
 from jaxrob.studies.placing import NotFound, Placing
 from jaxrob.studies.reading import outcomes_of
@@ -25,7 +27,9 @@ class Trials:
     def __init__(
         self, data: Any, functions: Sequence[FitFunction], model: FitFunction | None
     ) -> None:
-        self.data, self.results, self.plain = data, dict[FitFunction, Any](), set[FitFunction]()
+        self.data = data
+        self.results: dict[FitFunction, Any] = {}
+        self.plain: set[FitFunction] = set()  # those that only hand their data to a fit
         for function in dict.fromkeys([*functions, model] if model else functions):
             fit = plain_fit(function, data)
             if fit is not None:
@@ -37,21 +41,23 @@ class Trials:
         """Whether refitting its fit is the same as calling it on each data set."""
         if function not in self.plain:
             return False
-        own, model = self.replication(function), self.replication(self.model)
+        own = self.replication(function)
+        model = self.replication(self.model)
         if not own.is_repeatable or own.is_weighted_by_response or not own.has_scale_of(model):
             return False
         if self.model in self.plain:
             return own.has_outcomes_of(model)
         # The model may have changed a few of its responses, so compare where they came from.
         try:
-            ours, theirs = self._placing_of(function).places, self.placing.places
+            ours = self._placing_of(function).places
+            theirs = self.placing.places
         except NotFound:
             return False
         return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
     def replication(self, function: FitFunction) -> Replication:
         """What a study needs to know of a function's fit."""
-        return self.results[function]._replication
+        return self.results[function].replication()
 
     @functools.cached_property
     def placing(self) -> Placing:
@@ -66,12 +72,12 @@ class Trials:
             ) from None
 
     def _placing_of(self, model: FitFunction) -> Placing:
-        return Placing.find(self.data, self.replication(model), lambda d: model(d)._replication)
+        return Placing.find(self.data, self.replication(model), lambda d: model(d).replication())
 
     def _choose_model(self, candidates: Sequence[FitFunction]) -> FitFunction:
         """The first fit whose responses are the data's own, so that drawn ones can replace them."""
         for function in candidates:
-            if not hasattr(self.results[function], "_replication"):
+            if not isinstance(self.results[function], Replicable):
                 continue
             if self.replication(function).is_drawable:
                 try:
@@ -116,16 +122,16 @@ class Application:
     @property
     def is_revised(self) -> bool:
         """Whether jaxrob 0.1.0 gave other results than now in a few replicates of some method."""
-        fits = [
-            self.trials.results[m.fit] for m in self.methods.values() if isinstance(m, Interval)
-        ]
-        return bool(self.blanks) or any(isinstance(fit, Fitted) for fit in fits)
+        if self.blanks:
+            return True
+        fits = [method.fit for method in self.methods.values() if isinstance(method, Interval)]
+        return any(self.trials.replication(fit).is_revised for fit in fits)
 
-    def analyse(self, y: Any) -> list[Outcomes]:
+    def analyse(self, y: PyTree) -> list[Outcomes]:
         """The compiled part of one replicate. A method that runs in Python is left blank."""
 
         @functools.cache
-        def refit(function: FitFunction, search: bool) -> Any:
+        def refit(function: FitFunction, search: bool) -> Answers:
             return self.trials.replication(function).refit(y, search)
 
         def outcomes(name: str, method: Interval | Custom) -> Outcomes:
@@ -156,7 +162,7 @@ class Application:
                         column[row] = outputs.get(output, np.nan)
         return results
 
-    def _attempt(self, name: str, y: Any, fit: Callable[[FitFunction], Any]) -> Outcomes:
+    def _attempt(self, name: str, y: PyTree, fit: Callable[[FitFunction], Any]) -> Outcomes:
         """A method that raises an error has failed in that replicate."""
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -170,10 +176,10 @@ class Application:
         """The table counts them, and this says what they were."""
         for name, error in self.errors.items():
             message = f"In {scenario!r}, {name!r} raised errors, which count as failures. {error}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
 
     def _in_python(
-        self, method: Interval | Custom, y: Any, fit: Callable[[FitFunction], Any]
+        self, method: Interval | Custom, y: PyTree, fit: Callable[[FitFunction], Any]
     ) -> Outcomes:
         if isinstance(method, Custom):
             return method.analyse(jax.tree.map(np.array, y), self.question, np)
@@ -181,7 +187,8 @@ class Application:
 
     def _blank(self, name: str) -> Outcomes:
         """NaN for each output that the method gives on the scenario's own data."""
-        method, trials = self.methods[name], self.trials
+        method = self.methods[name]
+        trials = self.trials
         own = trials.replication(trials.model).outcomes
         try:
             with warnings.catch_warnings(action="ignore"):

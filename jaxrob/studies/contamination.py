@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrob.inference.checks import require_choice
-from jaxrob.inference.generation import ROW, Generator
+from jaxrob.checks import require_choice
+from jaxrob.results.generation import ROW, Generator
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """What a study does with each data set."""
 
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrob.inference.checks import require_choice
-from jaxrob.inference.parameters import Space
+from jaxrob.checks import require_choice
+from jaxrob.numerics.arrays import PyTree
+from jaxrob.parameters import Space
+from jaxrob.results.answers import Answers
 
 # From a data set to a fit, or to another result that names targets.
 FitFunction = Callable[[Any], Any]
@@ -39,9 +42,10 @@ class Interval:
     def __init__(self, fit: FitFunction, *, search: bool = True, **options: Any) -> None:
         self.fit, self.search, self.options = fit, search, options
 
-    def analyse(self, estimate: Any, question: Question) -> Outcomes:
+    def analyse(self, estimate: Answers, question: Question) -> Outcomes:
         """An outcome for each target. A variance component has only its estimate."""
-        components, outcomes = getattr(estimate, "components", {}), {}
+        components = estimate.components
+        outcomes = {}
         for label, target in question.targets.items():
             outcome = outcomes[label] = {"estimate": value_of(target, estimate.params | components)}
             if target in components or (components and callable(target)):
@@ -68,14 +72,14 @@ class Test(Interval):
         chosen = {} if statistic is None else {"statistic": statistic}
         super().__init__(fit, search=search, **chosen, **options)
 
-    def analyse(self, estimate: Any, question: Question) -> Outcomes:
+    def analyse(self, estimate: Answers, question: Question) -> Outcomes:
         """One outcome, named by all the targets."""
         if any(map(callable, question.targets.values())):
             raise ValueError(
                 "A Test takes parameters as its targets. For a function, use Interval."
             )
 
-        def pvalue(values: Mapping[str, Any]) -> Array:
+        def pvalue(values: Mapping[str, Any]) -> Any:
             named = {question.targets[label]: value for label, value in values.items()}
             return estimate.test(named, **self.options).pvalue
 
@@ -96,12 +100,14 @@ class Custom:
     def __init__(self, function: Callable[[Any, dict[str, Any]], Mapping[str, Outcome]]) -> None:
         self.function = function
 
-    def analyse(self, y: Any, question: Question, xp: Any = jnp) -> Outcomes:
+    def analyse(self, y: PyTree, question: Question, xp: ModuleType = jnp) -> Outcomes:
         """The function's outcomes, checked."""
         return checked(self.function(y, question.truth), question, xp)
 
 
-def checked(outcomes: Mapping[str, Mapping[str, Any]], question: Question, xp: Any) -> Outcomes:
+def checked(
+    outcomes: Mapping[str, Mapping[str, Any]], question: Question, xp: ModuleType
+) -> Outcomes:
     """A user's outcomes, as single numbers of NumPy or JAX."""
     return {
         require_choice("A target of a method", label, question.targets): {

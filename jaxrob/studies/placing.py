@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jaxrob.inference.generation import Replication
+from jaxrob.results.generation import Replication
 from jaxrob.tables.sealing import is_container
 
 # Values are nudged by up to this share, to tell tied ones apart. No fit minds so little.

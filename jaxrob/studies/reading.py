@@ -2,14 +2,18 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from jax import Array
 
-from jaxrob.inference.checks import FitError
-from jaxrob.inference.fitted import Fitted
-from jaxrob.mixed.result import MixedFit
+from jaxrob.checks import FitError
+from jaxrob.results.answers import Answers
+from jaxrob.results.base import Result
+from jaxrob.results.tails import f_tail
+from jaxrob.results.tests import TestResult
 from jaxrob.studies.methods import OUTPUTS, Interval, Outcomes, Question, Test, checked, elements
 
 _RETURNS = (
@@ -20,12 +24,11 @@ _RETURNS = (
 
 def outcomes_of(result: Any, method: Interval, question: Question) -> Outcomes:
     """For the targets that the result has."""
-    if not getattr(result, "converged", True):
+    # Only other libraries' results have to be recognised by what they offer.
+    if hasattr(result, "converged") and not result.converged:
         raise FitError("The fit did not converge.")
-    if isinstance(result, Fitted):
-        return _analysed(_ScoringFit(result), method, question)
-    if isinstance(result, MixedFit):
-        return _analysed(_MixedFit(result), method, question)
+    if isinstance(result, Result):
+        return _analysed(result.answers(), method, question)
     if hasattr(result, "cov_params") and isinstance(result.params, pd.Series):
         return _analysed(_StatsmodelsFit(result), method, question)
     if isinstance(result, Mapping | pd.Series) and not set(result.keys()) <= set(OUTPUTS):
@@ -41,8 +44,8 @@ def outcomes_of(result: Any, method: Interval, question: Question) -> Outcomes:
     return checked({n: _outputs(value, n, question) for n, value in found.items()}, question, np)
 
 
-def _analysed(fit: Any, method: Interval, question: Question) -> Outcomes:
-    known = elements(fit.params | getattr(fit, "components", {}))
+def _analysed(fit: Answers, method: Interval, question: Question) -> Outcomes:
+    known = elements(fit.params | fit.components)
     targets = {n: t for n, t in question.targets.items() if callable(t) or t in known}
     if not targets or (isinstance(method, Test) and targets != question.targets):
         raise ValueError(f"Its fit lacks a target. It has {', '.join(map(repr, known))}.")
@@ -52,7 +55,7 @@ def _analysed(fit: Any, method: Interval, question: Question) -> Outcomes:
 def _outputs(value: Any, label: str, question: Question) -> Mapping[str, Any]:
     if isinstance(value, Mapping | pd.Series):
         return dict(value)
-    if isinstance(value, numbers.Real) or getattr(value, "shape", None) == ():
+    if isinstance(value, numbers.Real) or (hasattr(value, "shape") and value.shape == ()):
         return {"estimate": value}
     outputs = {}
     # SciPy's results do not say which null they tested, so take it for the scenario's.
@@ -73,90 +76,37 @@ def _outputs(value: Any, label: str, question: Question) -> Mapping[str, Any]:
     return outputs
 
 
-def _as_arrays(values: Any) -> dict[str, Any]:
-    return {name: np.asarray(value) for name, value in values.items()}
-
-
 def _renamed(values: Any) -> dict[str, Any]:
     """statsmodels calls the intercept "const" where there is no formula."""
     return {"Intercept" if name == "const" else name: value for name, value in values.items()}
 
 
-class _ScoringFit(NamedTuple):
-    """A parameter that the data leave without an interval has NaN, and spares the others."""
-
-    fit: Any
-
-    @property
-    def params(self) -> dict[str, Any]:
-        return _as_arrays(self.fit._objective.space.for_users(self.fit._solved.theta))
-
-    def pvalue(self, target: Any, value: float, **options: Any) -> float:
-        try:
-            return self.fit.confidence(target, **options).pvalue(value)
-        except FitError:
-            return np.nan
-
-    def interval(self, target: Any, level: float, **options: Any) -> tuple[float, float]:
-        try:
-            return self.fit.confidence(target, **options).interval(level)
-        except FitError:
-            return np.nan, np.nan
-
-    def test(self, null: Mapping[str, float], **options: Any) -> Any:
-        return self.fit.test(null, **options)
-
-
-class _MixedFit(NamedTuple):
-    fit: MixedFit
-
-    @property
-    def params(self) -> dict[str, Any]:
-        return _as_arrays(self.fit.params)
-
-    @property
-    def components(self) -> dict[str, Any]:
-        return _as_arrays(self.fit.components)
-
-    def pvalue(self, name: str, value: float) -> Any:
-        return self.fit.test({name: value}).pvalue
-
-    def interval(self, name: str, level: float) -> Any:
-        return self.fit.conf_int(1 - level).loc[name].to_numpy()
-
-    def test(self, null: Mapping[str, float]) -> Any:
-        return self.fit.test(null)
-
-
-class _Tested(NamedTuple):
-    pvalue: float
-
-
-class _StatsmodelsFit(NamedTuple):
+@dataclass(frozen=True)
+class _StatsmodelsFit(Answers):
     """Its own Wald intervals and tests, against t and F where it uses those."""
 
     fit: Any
 
     @property
     def params(self) -> dict[str, Any]:
-        return _as_arrays(_renamed(self.fit.params))
+        return {name: np.asarray(value) for name, value in _renamed(self.fit.params).items()}
 
-    def pvalue(self, name: Any, value: float) -> float:
+    def pvalue(self, name: Any, value: float) -> Array | float:
         return self.test({name: value}).pvalue
 
     def interval(self, name: Any, level: float) -> Any:
         return np.asarray(self.fit.conf_int(1 - level))[self._positions([name])[0]]
 
-    def test(self, null: Mapping[Any, float]) -> _Tested:
-        from scipy.special import chdtrc, fdtrc
-
+    def test(self, null: Mapping[Any, float]) -> TestResult:
         places = self._positions(list(null))
         gap = self.fit.params.to_numpy()[places] - list(null.values())
         wald = gap @ np.linalg.solve(np.asarray(self.fit.cov_params())[np.ix_(places, places)], gap)
-        if not self.fit.use_t:
-            return _Tested(chdtrc(len(gap), wald))
-        df = getattr(self.fit, "df_resid_inference", self.fit.df_resid)
-        return _Tested(fdtrc(len(gap), df, wald / len(gap)))
+        df = np.inf
+        if self.fit.use_t:  # a cluster covariance has degrees of freedom of its own
+            is_clustered = hasattr(self.fit, "df_resid_inference")
+            df = self.fit.df_resid_inference if is_clustered else self.fit.df_resid
+        statistic = wald / len(gap)
+        return TestResult.of_f(statistic, len(gap), df, f_tail(statistic, len(gap), df))
 
     def _positions(self, names: list[Any]) -> list[int]:
         if any(map(callable, names)):

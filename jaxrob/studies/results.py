@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jaxrob.inference.checks import require_choice
+from jaxrob.checks import require_choice
 from jaxrob.report import study_plots
 from jaxrob.report.summary import Summarised, Summary
 from jaxrob.studies.measures import measures

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrob.inference.checks import require_choice, require_probability
-from jaxrob.inference.generation import Generator
-from jaxrob.simulation.runner import Job, monte_carlos, require_count
+from jaxrob.checks import require_choice, require_count, require_probability
+from jaxrob.results.generation import Generator
+from jaxrob.simulation.runner import Job, monte_carlos
 from jaxrob.studies.applying import Application, Trials
 from jaxrob.studies.contamination import draw_contaminated
 from jaxrob.studies.methods import Custom, FitFunction, Interval, Question, elements, value_of
@@ -82,7 +82,8 @@ def run(
             "A study needs a function that fits a scenario's data, like lambda data: "
             "models.regression('y ~ x', data), as a method or as model=."
         )
-    applications, jobs = {}, {}
+    applications = {}
+    jobs = {}
     # Scenarios with the same data share their fits, and one compiled program.
     for data in {id(scenario.data): scenario.data for scenario in scenarios.values()}.values():
         trials = Trials(data, fitters, model)
@@ -114,9 +115,14 @@ def _ask(
     return Question(targets, truth, null, level and require_probability("intervals", level))
 
 
+def _as_program_argument(index: int) -> Array:
+    """A plain number would be written into the program, and each scenario would compile its own."""
+    return jnp.asarray(np.array([index]))[0]
+
+
 def _job(draws: Sequence[Callable[[Array], Any]], index: int, application: Application) -> Job:
     def replicate(key: Array) -> Any:
-        y = jax.lax.switch(jnp.asarray(np.array([index]))[0], draws, key)
+        y = jax.lax.switch(_as_program_argument(index), draws, key)
         outcomes = application.analyse(y)
         return (outcomes, y) if application.needs_python else outcomes
 

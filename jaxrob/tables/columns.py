@@ -3,7 +3,6 @@
 import difflib
 import re
 import unicodedata
-import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -11,6 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from jaxrob.checks import DataWarning, warn
 
 Column: TypeAlias = NDArray | pd.Categorical
 
@@ -79,10 +80,6 @@ class Table:
         raise ValueError(f"{problem} If it is a factor, write C({name}).")
 
 
-class DataWarning(UserWarning):
-    """The data look as if they were typed wrongly."""
-
-
 def point_out_lookalikes(name: str, labels: pd.Index) -> None:
     """Warn of labels that are blank, or differ only in case, Unicode form or their ends."""
     if labels.inferred_type not in ("string", "mixed", "mixed-integer"):
@@ -102,7 +99,7 @@ def point_out_lookalikes(name: str, labels: pd.Index) -> None:
             )
         else:
             continue
-        warnings.warn(f"Column {name.rstrip('=')!r} has {problem}", DataWarning, stacklevel=2)
+        warn(f"Column {name.rstrip('=')!r} has {problem}", DataWarning)
         return
 
 

@@ -10,7 +10,7 @@ from jaxrob.tables.columns import Table, require_finite
 MOST_PAIRS = 50_000_000
 
 
-class Pairs(NamedTuple):
+class PairList(NamedTuple):
     """The positions of each pair's two rows, and its weight."""
 
     rows: NDArray
@@ -66,7 +66,7 @@ def choose_pairs(
     distance: float | None,
     listed: Any = None,
     weights: Any = None,
-) -> Pairs:
+) -> PairList:
     """The pairs in each cluster: all, those within a distance, or those listed.
 
     A list has positions in the user's table. ``weights`` go with it, or are "size" for 1/(m − 1)
@@ -92,7 +92,7 @@ def choose_pairs(
         values = np.ones(len(rows))
     if not values.any():
         raise ValueError("There is no pair of rows. Check cluster=, or give a larger distance.")
-    return Pairs(rows, 1 / (np.bincount(codes)[codes[rows[:, 0]]] - 1) if by_size else values)
+    return PairList(rows, 1 / (np.bincount(codes)[codes[rows[:, 0]]] - 1) if by_size else values)
 
 
 def places_of(table: Table, coordinates: list[str]) -> NDArray:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 import numpy as np
 
 Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 
 class _Looked(BaseException):
@@ -52,7 +52,7 @@ for _name in [*_PROTOCOLS.split(), *(r + name for r in ("", "r") for name in _OP
     setattr(_Sealed, f"__{_name}__", _Sealed._refuse)
 
 
-def entry_point(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def entry_point(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """Marks a function that fits data. Given sealed data, it opens them and seals its result."""
 
     @functools.wraps(function)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from jaxrob.formulas.fixed import predictors
 from jaxrob.formulas.terms import parse_formula, term_label
-from jaxrob.mixed.frame import read_frame
+from jaxrob.mixed.setup.frame import read_frame
 from tests.helpers import table
 
 DATA = table("formula_table")

@@ -90,6 +90,29 @@ def test_a_plain_bivariate_density_gives_the_ready_made_answers(plain):
     assert_allclose(found["pvalue"], [expected["p_values"][n] for n in names], rtol=1e-6)
 
 
+def test_the_empirical_m_is_the_outer_product_of_the_pairs_scores():
+    def scores(mu, sigma2, rho):
+        """Derived by hand, with axes for the clusters, their pairs and the parameters."""
+        a, b = (DATA[:, index] - mu for index in np.triu_indices(SIZE, 1))
+        rest = sigma2 * (1 - rho**2)
+        form = (a**2 + b**2 - 2 * rho * a * b) / rest
+        in_rho = rho * (1 - form) / (1 - rho**2) + a * b / rest
+        return np.stack([(a + b) * (1 - rho) / rest, (form / 2 - 1) / sigma2, in_rho], axis=-1)
+
+    fit = jaxrob.fit_composite(pairs, DATA, init=INIT)
+    null = {"mu": 2.1, "sigma2": 2.0, "rho": 0.45}
+    at_null = scores(**null).reshape(-1, 3)
+    ratio, total = jaxrob.empirical_likelihood_ratio(at_null), at_null.sum(axis=0)
+    g = scores(**fit.params)
+    m, j = np.einsum("cpi,cpj->ij", g, g), g.sum(axis=1).T @ g.sum(axis=1)
+    expected = [
+        ratio * 3 / np.trace(np.linalg.solve(m, j)),
+        ratio * (total @ np.linalg.solve(j, total)) / (total @ np.linalg.solve(m, total)),
+    ]
+    names = ["empirical_first_moment", "empirical_invariant"]
+    assert_allclose(fit.tests(null, names)["statistic"], expected, rtol=1e-6)
+
+
 @pytest.mark.slow
 def test_and_the_same_profile_empirical_likelihood(plain):
     ready = models.equicorrelated(WIDE, information="empirical")

@@ -42,7 +42,7 @@ def test_small_levels_get_welchs_standard_error_and_few_df():
     assert (high - low) / 2 == pytest.approx(stats.t.ppf(0.975, 2) * error, rel=0.04)
     assert fit.test({"f[T.b]": low}, "wald").pvalue == pytest.approx(0.05)
     assert fit.estimator().pvalue("f[T.b]", low, pivot="wald") == pytest.approx(0.05)
-    ends = fit.predict_interval({"f": ["b"]}).iloc[0, 1:]
+    ends = fit.predict_interval({"f": ["b"]}).loc[0, ["lower", "upper"]]
     assert_allclose(ends, stats.ttest_1samp(data.y[300:], 0).confidence_interval(), rtol=0.03)
 
 

@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
-from jaxrob.mixed import blocks
-from jaxrob.mixed.design import build_problem
-from jaxrob.mixed.frame import read_frame
-from jaxrob.mixed.tuning import Tuning
+from jaxrob.mixed.kernels import blocks
+from jaxrob.mixed.setup.design import build_problem
+from jaxrob.mixed.setup.frame import read_frame
+from jaxrob.mixed.setup.tuning import Tuning
 
 
 def layout_of(formula, rows=120):
@@ -65,7 +65,7 @@ def test_matches_a_dense_inverse(formula, nested):
     assert_allclose(inverse.leverage, np.diag(hat), atol=1e-10)
     assert_allclose(inverse.fixed_columns[-1][0], p[: x.shape[1], : x.shape[1]], atol=1e-9)
     rest = np.diag(weights) - weights[:, None] * hat * weights
-    for columns, count, found in zip(z, counts, inverse.information, strict=True):
+    for columns, count, found in zip(z, counts, inverse.load_variances, strict=True):
         dense = (columns.T @ rest @ columns).reshape(count, found.shape[1], count, -1)
         assert_allclose(found, np.einsum("kikj->kij", dense), atol=1e-10)
 

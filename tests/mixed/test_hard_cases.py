@@ -1,11 +1,13 @@
 """Coverage, and kinds of input that have broken other packages."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 from jaxrob import datasets, fit_mixed
+from jaxrob.numerics.krylov import least_residual
 from jaxrob.simulation.runner import run_batch
 from tests.helpers import SLEEP, deviations, grouped
 
@@ -84,10 +86,31 @@ def test_a_large_crossed_block_with_far_rows_and_levels():
     assert_allclose(batch.components.iloc[0], [30, 0.7, 1], rtol=0.1)
 
 
+def test_krylov_steps_solve_a_large_crossed_block(monkeypatch):
+    def watched(*arguments):
+        solution, left = least_residual(*arguments)
+        jax.debug.callback(lambda left: residuals.append(float(left)), left)
+        return solution, left
+
+    residuals = []
+    monkeypatch.setattr("jaxrob.mixed.kernels.effects.least_residual", watched)
+    rng = np.random.default_rng(0)
+    data = {"a": rng.integers(280, size=2200), "b": rng.integers(260, size=2200)}
+    y = effects(rng, 1, data["a"]) + effects(rng, 0.7, data["b"]) + rng.standard_t(3, 2200)
+    fit = fit_mixed("y ~ (1 | a) + (1 | b)", data | {"y": y}, method="DASvar")
+    assert len(residuals) > 5 and max(residuals) <= 1e-2  # so none fell back on a factorisation
+    # Each level's rows pull as hard as its prior does.
+    forces = fit.observation_weights * fit.resid / fit.sigma**2
+    for name, codes in data.items():
+        prior = fit.group_weights[name] * fit.random_effects[name] / fit.cov_re[name].iloc[0, 0]
+        assert_allclose(forces.groupby(codes).sum(), prior.iloc[:, 0], atol=1e-5)
+
+
 def designs():
     weak = grouped(40, 4, 1.0).assign(x=lambda d: d.g % 2)
     sleep, plates = datasets.sleepstudy(), datasets.penicillin()
     plates["x"] = plates.plate < "m"
+    plates["within"] = (plates.plate.factorize()[0] + plates["sample"].factorize()[0]) % 2
     return {
         "weak": ("y ~ x + (1 | g)", weak, {"sigma": 1, "g": 0.15 / 0.85}),
         "sleepstudy": (
@@ -95,7 +118,7 @@ def designs():
             sleep,
             {"sigma": 25.6, "Subject": [[612, 9.6], [9.6, 35.1]]},
         ),  # REML's
-        "crossed": ("diameter ~ x + (1 | plate) + (1 | sample)", plates, {}),
+        "crossed": ("diameter ~ x + within + (1 | plate) + (1 | sample)", plates, {}),
     }
 
 
@@ -131,8 +154,10 @@ def test_intervals_cover(name, share):
     relative = length / intervals(reml)[1]
     print(name, share, coverage.round(3), relative.round(2))
     assert (coverage >= 0.93).all() and (share or (coverage <= 0.97).all())
-    if share and name != "crossed":
-        assert (relative <= 0.8).all()
+    if share:
+        # Between plates or samples, their own variances dwarf that of the outlying rows, so REML's
+        # intervals hardly widen, and robust ones can only match them. Within both, they must gain.
+        assert (relative <= ([1.1, 1.0, 0.8] if name == "crossed" else 0.8)).all()
 
 
 def test_uncorrelated_slopes_in_calendar_years():

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 from jaxrob import fit_mixed, scores
-from jaxrob.mixed.tuning import Tuning
+from jaxrob.mixed.setup.tuning import Tuning
 from jaxrob.numerics.distances import robust_squared_distances
 from tests.helpers import deviations, grouped
 
@@ -70,13 +70,24 @@ def test_a_redescending_psi_ignores_a_far_level_and_is_consistent():
     assert_allclose([*fit.params, *deviations(fit)], [*clean.params, *deviations(clean)], atol=0.02)
 
 
-@pytest.mark.slow
 def test_design_weights_bound_leverage():
     data, bad = with_bad_leverage(sloped(), every=40)
     fit = fit_mixed(FORMULA, data, design_weights=True)
     assert fit.params["x"] == pytest.approx(2, abs=0.15)
     assert fit.design_weights[bad].max() < 0.05 and fit.design_weights[~bad].mean() > 0.98
     assert "Covariates" in repr(fit)
+    # The covariance is that of weighted least squares, over ψ's efficiency.
+    x = np.column_stack([np.ones(len(data)), data.x])
+    shared = fit.cov_re["g"].iloc[0, 0] * (data.g.values[:, None] == data.g.values)
+    pull = np.linalg.solve(shared + np.diag(fit.sigma**2 / fit.design_weights), x).T
+    linear = np.linalg.solve(pull @ x, pull)
+    covariance = linear @ (shared + fit.sigma**2 * np.eye(len(x))) @ linear.T
+    assert_allclose(fit.cov_params(), covariance / 0.95, rtol=2e-3)
+
+
+@pytest.mark.slow
+def test_design_weights_keep_the_estimates_and_their_errors_right():
+    fit = fit_mixed(FORMULA, with_bad_leverage(sloped(), every=40)[0], design_weights=True)
     batch = fit.refit(fit.simulate(500))
     assert_allclose(batch.params.std(), batch.bse.mean(), rtol=0.1)
     assert_allclose(batch.components.mean(), fit.components, atol=0.03)

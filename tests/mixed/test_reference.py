@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
 from jaxrob import fit_mixed
-from jaxrob.mixed.tuning import Tuning, scale_efficiency
+from jaxrob.mixed.setup.tuning import Tuning, scale_efficiency
 from tests.helpers import reference, table
 
 CASES = reference("mixed")

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxrob import ConvergenceWarning, FitError, datasets, fit_mixed
-from jaxrob.mixed import kernel, solver
+from jaxrob.mixed.kernels import kernel, solver
 from jaxrob.scores.psi import Identity
 from tests.helpers import SLEEP, deviations, grouped
 

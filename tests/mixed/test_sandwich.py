@@ -60,10 +60,24 @@ def test_crossed_designs_agree_with_a_model_that_is_right():
 def test_the_wild_bootstrap_sees_the_missing_slope(reml):
     wild = reml.bootstrap(2000, kind="wild")
     assert wild.params["Days"].std() == pytest.approx(stats.sem(subject_slopes()), rel=0.07)
-    assert_allclose(wild.conf_int(method="bca"), wild.conf_int(), rtol=0.05)
     assert "Wild bootstrap" in repr(wild) and "Failed: 0" in repr(wild)
     with pytest.raises(ValueError, match="parametric"):
         wild.components_conf_int()
+
+
+def test_the_wild_bca_interval_leans_as_the_subjects_slopes_do():
+    data = datasets.sleepstudy()
+    data["Reaction"] += 60 * data.Days * (data.Subject == 308)
+    slopes = subject_slopes() + 60 * (np.arange(18) == 0)
+    wild = fit_mixed(FORMULA, data, method="REML").bootstrap(2000, kind="wild")
+    # Efron's formula, with the jackknife acceleration of a mean.
+    draws = wild.params["Days"]
+    bias = stats.norm.ppf(np.mean(draws < slopes.mean()))
+    z = bias + stats.norm.ppf([0.05, 0.95])
+    levels = stats.norm.cdf(bias + z / (1 - z * stats.skew(slopes) / (6 * 18**0.5)))
+    found = wild.conf_int(0.1, "bca").loc["Days"]
+    assert_allclose(found, draws.quantile(levels), rtol=1e-3)
+    assert (found > 1.02 * wild.conf_int(0.1).loc["Days"]).all()
 
 
 def test_bca_reaches_the_exact_interval_of_a_variance():

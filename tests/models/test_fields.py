@@ -3,12 +3,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 from scipy.spatial import distance_matrix
 
 from jaxrob import composite, models
-from jaxrob.inference.expectation import simulated
-from jaxrob.inference.information import observed
+from jaxrob.inference.kernels.expectation import Simulation
 
 RNG = np.random.default_rng(0)
 PLACES = RNG.random((150, 2))
@@ -28,12 +27,48 @@ def test_the_likelihood_and_its_exact_information_agree_with_direct_computation(
         for pair in composite.within_distance(PLACES, 0.15)
     )
     assert_allclose(-fit.loss, loglik)
+    mean, new = (fit.predict_interval(kind=kind)["se"] for kind in ("confidence", "prediction"))
+    assert_allclose(new**2 - mean**2, covariance[0, 0])
+    assert fit.anova().loc["east", "F"] == pytest.approx((fit.params / fit.bse)["east"] ** 2)
 
     objective = fit._objective
-    drawn = jax.jit(simulated, static_argnums=2)(objective, fit.params.to_numpy(), observed)
+    simulation = Simulation(objective.sampler)
+    drawn = jax.jit(simulation.information)(
+        objective.loss, objective.units, fit.params.to_numpy(), 1.0
+    )
     for exact, mean in zip((fit.sensitivity, fit.variability), drawn, strict=True):
         units = np.sqrt(np.outer(np.diag(exact), np.diag(exact)))
         assert_allclose(exact / units, mean / units, atol=0.06)
+
+
+def matern(smoothness):
+    return lambda d: (
+        2 ** (1 - smoothness)
+        / special.gamma(smoothness)
+        * d**smoothness
+        * special.kv(smoothness, d)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "correlation"),
+    [("matern32", matern(1.5)), ("matern52", matern(2.5)), ("gaussian", lambda d: np.exp(-(d**2)))],
+)
+def test_each_correlation_is_its_textbook_function(name, correlation):
+    data = FIELD.assign(replicate=np.arange(150) % 10)
+    options = {"correlation": name, "cluster": "replicate", "information": "empirical"}
+    fit = models.gaussian_field(
+        "y ~ 1", data, coordinates=["east", "north"], distance=0.4, **options
+    )
+    first, second = np.nonzero(
+        np.triu((GAPS <= 0.4) & (data.replicate.values[:, None] == data.replicate.values), 1)
+    )
+    rho = correlation(GAPS[first, second] / fit.params["range"])
+    assert rho.max() > 0.5
+    residuals, sigma = fit.resid.to_numpy(), fit.params["sigma2"] ** 0.5
+    given = stats.norm(rho * residuals[first], sigma * np.sqrt(1 - rho**2))
+    loglik = stats.norm.logpdf(residuals[first], 0, sigma) + given.logpdf(residuals[second])
+    assert_allclose(-fit.loss, loglik.sum())
 
 
 def test_bad_input():

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from jaxrob import models
 from tests.helpers import reference, table
@@ -51,6 +52,31 @@ def test_each_structure_recovers_what_it_simulates(correlation, truth):
     batch = fit.refit(fit.simulate(100, params=truth))
     assert_allclose(batch.params[list(truth)].mean(), list(truth.values()), atol=0.03)
     assert_allclose(batch.bse.mean(), batch.params.std(), rtol=0.25)
+
+
+@pytest.mark.parametrize("correlation", ["ar1", "unstructured"])
+def test_a_structure_has_the_likelihood_and_the_draws_of_its_correlations(correlation):
+    times = np.array([0, 1, 3])
+    rng = np.random.default_rng(0)
+    y = rng.multivariate_normal(0.3 - 0.2 * times, 0.6 ** abs(times[:, None] - times), 400) > 0
+    data = pd.DataFrame({"id": np.repeat(np.arange(400), 3), "t": np.tile(times, 400)})
+    data = data.assign(y=y.ravel()).sample(frac=1, random_state=0)
+    fit = models.pairwise_probit("y ~ t", data, cluster="id", time="t", correlation=correlation)
+    draws = fit.simulate(200)[:, data.index.argsort()].reshape(-1, 3)
+    p, loglik = fit.params, 0.0
+    for i, j in [(0, 1), (0, 2), (1, 2)]:
+        s, t = times[[i, j]]
+        rho = p["rho"] ** (t - s) if correlation == "ar1" else p[f"rho[{s},{t}]"]
+        linear = p["Intercept"] + p["t"] * np.array([s, t])
+        for cell in np.ndindex(2, 2):
+            signs = 2 * np.array(cell) - 1
+            r = rho * signs.prod()
+            chance = stats.multivariate_normal.cdf(signs * linear, cov=[[1, r], [r, 1]])
+            loglik += np.sum((y[:, [i, j]] == cell).all(axis=1)) * np.log(chance)
+            assert np.mean((draws[:, [i, j]] == cell).all(axis=1)) == pytest.approx(
+                chance, abs=0.007
+            )
+    assert -fit.loss == pytest.approx(loglik, rel=1e-6)
 
 
 def test_bad_input(fit):

@@ -40,7 +40,7 @@ def test_the_log_score_is_a_glm_and_the_default_is_robust(family):
     )
     assert_allclose([fit.params[:3], fit.bse[:3]], [theirs.params, theirs.bse], rtol=1e-6)
     expected = theirs.get_prediction(data[:5]).summary_frame().iloc[:, [0, 2, 3]]
-    assert_allclose(fit.predict_interval(data[:5]), expected, rtol=1e-6)
+    assert_allclose(fit.predict_interval(data[:5]).drop(columns="se"), expected, rtol=1e-6)
 
     data.loc[:11, ["x", "y"]] = [9.0, 0.0] if family == "logistic" else [-3.0, 300.0]
     robust = models.regression("y ~ f + x", data, family=family)
@@ -88,7 +88,7 @@ def test_small_clean_samples_do_not_collapse(formula):
     fit = models.regression(formula, line_data(rows=10))
     y = np.random.default_rng(1).normal(size=(200, 10))
     batch = fit.refit(y)
-    fitted = batch.params.iloc[:, :-1].to_numpy() @ fit._units.data["x"].T
+    fitted = batch.params.iloc[:, :-1].to_numpy() @ fit._observed.data["x"].T
     near = np.abs(y - fitted) < 2.58 * batch.params[["sigma"]].to_numpy()
     print(batch.failures, np.sort(batch.params.sigma)[:10], np.bincount(near.sum(axis=1)))
     assert batch.converged.all() and near.sum(axis=1).min() >= 5

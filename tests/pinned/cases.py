@@ -66,6 +66,12 @@ def own_model():
     return of_minimum(fit) | {"test": list(fit.test({"b": 1.8})), "K": fit.sensitivity}
 
 
+def batch():
+    fit = fit_line()
+    refits = fit.refit(fit.simulate(4))
+    return {"params": refits.params, "bse": refits.bse}
+
+
 def probit():
     fit = models.pairwise_probit("resp ~ age * smoke", datasets.ohio(), cluster="id")
     prediction = fit.predict_interval({"age": [0], "smoke": [1]})
@@ -107,6 +113,7 @@ CASES = {
         calibrated_weak_component,
         regression,
         own_model,
+        batch,
         probit,
         simulated_composite,
         equations,

@@ -1,0 +1,1 @@
+"""The kernels' results, into labelled answers."""

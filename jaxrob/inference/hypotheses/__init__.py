@@ -1,0 +1,1 @@
+"""Test statistics and their reference distributions. Pure functions."""

@@ -1,0 +1,160 @@
+"""K and J under the model: from a formula, by quadrature, or by simulation."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxrob.inference.kernels.loss import Information, Loss
+from jaxrob.inference.kernels.units import Function, Units
+from jaxrob.numerics.arrays import PyTree
+from jaxrob.numerics.matrices import scaled_inverse
+from jaxrob.numerics.padding import largest_divisor
+
+# A simulation draws this many clusters in all, which leaves about 1% of noise in J.
+_CLUSTERS = 20_000
+_AFFORDABLE_TERMS = 3_000_000  # where clusters have so many terms between them, it draws fewer...
+_FEWEST_CLUSTERS = 8000  # ...but no fewer than this,
+_FEWEST_SERIES = 4096  # or than this, where a data set is a single series
+_FEWEST_DATA_SETS = 4
+_TERMS_AT_ONCE = 4096  # that stay in the cache together
+_DRAWS_PER_CONTROL = 32  # for each parameter; with fewer, control variates add noise
+
+
+class Expectation(ABC):
+    """A way to take the expectation of K and J."""
+
+    @abstractmethod
+    def information(self, loss: Loss, units: Units, theta: Array, retained: Array) -> Information:
+        """With each unit counted by how much of it is ``retained``."""
+
+    def component_variability(self, units: Units, theta: Array) -> Array | None:
+        """M, if it is known without simulation."""
+        return None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Exact(Expectation):
+    """A formula for the whole sample, with any dependence in it."""
+
+    matrices: Function  # of θ and the units: K, J and perhaps M
+
+    @classmethod
+    def constant(cls, *matrices: Array) -> "Exact":
+        """The same at every θ."""
+        return cls(Partial(_constant, matrices))
+
+    def information(self, loss: Loss, units: Units, theta: Array, retained: Array) -> Information:
+        return Information(*self.matrices(theta, units)[:2])
+
+    def component_variability(self, units: Units, theta: Array) -> Array | None:
+        _, _, *further = self.matrices(theta, units)
+        return further[0] if further else None
+
+
+def _constant(matrices: tuple[Array, ...], theta: Array, units: Units) -> tuple[Array, ...]:
+    return matrices
+
+
+class Integral(Expectation):
+    """An integral over each unit's own distribution."""
+
+    def information(self, loss: Loss, units: Units, theta: Array, retained: Array) -> Information:
+        counted = replace(units, weights=units.weights * retained).distinct()
+        return counted.total(lambda block: self._of_block(loss, block, theta))
+
+    @abstractmethod
+    def _of_block(self, loss: Loss, units: Units, theta: Array) -> Information: ...
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Quadrature(Integral):
+    """The observed K and J, at each node of a quadrature rule."""
+
+    nodes: Function  # returns a unit's outcomes, and their masses
+
+    def _of_block(self, loss: Loss, units: Units, theta: Array) -> Information:
+        def at_node(node: tuple[Array, Array]) -> Information:
+            outcomes, masses = node
+            placed = units.with_outcomes(outcomes).unclustered()
+            return loss.observed(replace(placed, weights=units.weights * masses), theta)
+
+        outcomes, masses = units.each(self.nodes, theta)
+        parts = _in_batches(at_node, (outcomes.swapaxes(0, 1), masses.T), len(units.weights))
+        return jax.tree.map(lambda part: part.sum(axis=0), parts)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Factored(Integral):
+    """Integrals in a distribution's own few parameters, and then the chain rule."""
+
+    factors: Function  # returns D, kD and jD, where a unit's K is DᵀkD and its J is DᵀjD
+
+    def _of_block(self, loss: Loss, units: Units, theta: Array) -> Information:
+        slopes, *products = units.each(self.factors, theta)
+        slopes = jax.lax.collapse(units.weights[:, None, None] * slopes, 0, 2)
+        return Information(*(slopes.T @ jax.lax.collapse(part, 0, 2) for part in products))
+
+
+@dataclass(frozen=True)
+class Simulation(Expectation):
+    """Means over data sets from a sampler. Its keys are fixed, so that they are smooth in θ."""
+
+    sampler: Function
+
+    def information(self, loss: Loss, units: Units, theta: Array, retained: Array) -> Information:
+        counted = replace(units, weights=units.weights * retained)
+        return self.mean(loss.observed, loss, counted, theta)
+
+    def mean(
+        self, statistic: Callable[[Units, Array], PyTree], loss: Loss, units: Units, theta: Array
+    ) -> PyTree:
+        """The mean of ``statistic(drawn units, θ)``."""
+        terms = len(units.weights)
+        if loss.components is not None:
+            terms = jax.eval_shape(units.each, loss.components, theta).size
+        count = _data_sets_needed(len(units.counts), terms)
+
+        def of_draw(key: Array) -> tuple[PyTree, Array]:
+            drawn = units.with_outcomes(units.draw(self.sampler, key, theta))
+            return statistic(drawn, theta), drawn.weights @ loss.scores(drawn, theta)
+
+        values, scores = _in_batches(of_draw, jax.random.split(jax.random.key(0), count), terms)
+        is_controlled = count >= _DRAWS_PER_CONTROL * len(theta)
+        masses = _controlled(scores) if is_controlled else jnp.full(count, 1 / count)
+        return jax.tree.map(lambda part: jnp.tensordot(masses, part, 1), values)
+
+
+def _data_sets_needed(clusters: int, terms: int) -> int:
+    """A power of two, so that it splits into batches."""
+    fewest = min(_FEWEST_SERIES, _FEWEST_CLUSTERS // clusters)
+    affordable = max(_AFFORDABLE_TERMS // terms, fewest)
+    wanted = max(_FEWEST_DATA_SETS, min(_CLUSTERS // clusters, affordable))
+    return 1 << (wanted - 1).bit_length()
+
+
+def _controlled(scores: Array) -> Array:
+    """Masses under which the scores have their known mean, zero, unless they plainly do not.
+
+    That takes most of the noise out of K, and out of J where the scores are skewed.
+    """
+    count, size = scores.shape
+    mean = scores.mean(axis=0)
+    tilt = scaled_inverse((scores - mean).T @ (scores - mean)) @ mean
+    # Hotelling's statistic is about χ² on `size` df, which passes this bound under once in 10⁵.
+    is_unbiased = count**2 * mean @ tilt < 20 + 3 * size
+    return 1 / count - jnp.where(is_unbiased, (scores - mean) @ tilt, 0.0)
+
+
+def _in_batches(function: Callable[[PyTree], PyTree], cases: PyTree, terms: int) -> PyTree:
+    """``function`` of each case, as many at once as stay in the cache when each has ``terms``."""
+    count = len(jax.tree.leaves(cases)[0])
+    at_once = largest_divisor(count, max(_TERMS_AT_ONCE // terms, 1))
+    return jax.lax.map(function, cases, batch_size=at_once)

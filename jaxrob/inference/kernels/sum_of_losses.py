@@ -1,0 +1,144 @@
+"""The objective of a scoring rule, a composite likelihood or a bare loss."""
+
+import functools
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrob.inference.kernels.expectation import Exact, Expectation, Simulation
+from jaxrob.inference.kernels.leverage import Leverage, corrected_variability
+from jaxrob.inference.kernels.loss import Information, Loss
+from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.rejection import Density
+from jaxrob.inference.kernels.units import Function, Rows, Units
+from jaxrob.numerics.newton import Minimum, Quadratic, expand, minimise
+from jaxrob.status import Status
+
+MODEL_KINDS = ("weighted", "expected")  # of information, which take expectations under a model
+KINDS = (*MODEL_KINDS, "empirical", "outer")
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SumOfLosses(Objective):
+    """S(θ) = Σ weight·loss(θ, unit)."""
+
+    loss: Loss
+    known: Expectation | None = None  # a way to the expected K and J that needs no sampler
+    density: Density | None = None
+    kind: str = field(default="expected", metadata={"static": True})  # of information
+    # Whether an empirical J allows for leverage. A composite likelihood's is as published.
+    corrects_leverage: bool = field(default=False, metadata={"static": True})
+    # Whether the start is the user's own, and so worth a descent of its own in the search.
+    has_init: bool = field(default=True, metadata={"static": True})
+
+    noun: ClassVar[str] = "loss"
+    root_name: ClassVar[str] = "adjusted profile root"
+
+    @property
+    def function(self) -> Function:
+        return self.loss.function
+
+    @property
+    def information_kind(self) -> str:
+        return self.kind
+
+    @property
+    def expectation(self) -> Expectation | None:
+        """The best way that there is to take expectations."""
+        if self.known is None and self.sampler is not None:
+            return Simulation(self.sampler)
+        return self.known
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether K comes from the sampler."""
+        return self.kind in MODEL_KINDS and self.known is None
+
+    @property
+    def is_composite(self) -> bool:
+        """Whether a cluster's loss is a sum of components."""
+        return self.units.is_composite or self.loss.components is not None
+
+    @property
+    def has_empirical_variability(self) -> bool:
+        """A model of single rows cannot give J for clusters, whatever the kind."""
+        is_unmodelled = self.units.has_unmodelled_clusters and not isinstance(self.known, Exact)
+        return self.kind not in MODEL_KINDS or is_unmodelled
+
+    def losses(self, theta: Array) -> Array:
+        return self.loss.terms(self.units, theta)
+
+    def expansion(self, eta: Array) -> Quadratic:
+        return self.units.total(lambda block: expand(replace(self, units=block).terms, eta))
+
+    def descend(self, start: Array) -> Minimum:
+        found = minimise(self.terms, start, bounded=self.space.bounded, expansion=self.expansion)
+        return self.judged(found)
+
+    def judged(self, found: Minimum) -> Minimum:
+        """A robust rule's minimum fails if it fits under half of the rows."""
+        if self.density is None:
+            return found
+        assert isinstance(self.units, Rows)
+        too_few = self.density.fits_too_few(self.units, self.space.constrain(found.point))
+        return found._replace(status=jnp.where(too_few, int(Status.FITS_TOO_FEW), found.status))
+
+    def retained(self, theta: Array) -> Array:
+        if self.kind == "weighted" and self.density is not None:
+            return self.density.retained(self.loss, self.units, theta)
+        return super().retained(theta)
+
+    def faults(self, theta: Array, covariance: Array) -> dict[Status, Array]:
+        return {} if self.density is None else self.density.faults(self.units, theta, covariance)
+
+    def information_and_leverage(
+        self, theta: Array, retained: Array
+    ) -> tuple[Information, Leverage | None]:
+        if not self.has_empirical_variability:
+            return self._expected(theta, retained), None
+        hessian = functools.cache(lambda: self.loss.hessian(self.units, theta))
+        if self.kind == "empirical":
+            sensitivity = hessian()
+        elif self.kind == "outer":
+            sensitivity = self.loss.component_products(self.units, theta)
+        else:
+            sensitivity = self._expected(theta, retained).sensitivity
+        if not self.corrects_leverage:
+            return Information(sensitivity, self.loss.score_products(self.units, theta)), None
+        variability, leverage = corrected_variability(
+            self.loss, self.units, theta, hessian(), self.space.bounded
+        )
+        return Information(sensitivity, variability), leverage
+
+    def component_variability(self, theta: Array, retained: Array) -> Array:
+        """M = E[Σ ggᵀ] over the scores g of single components, found in the same way as J."""
+        observed = self.loss.component_products
+        if self.kind not in MODEL_KINDS:
+            return observed(self.units, theta)
+        known = None if self.known is None else self.known.component_variability(self.units, theta)
+        if known is not None:
+            return known
+        if not self.is_composite:
+            independent = replace(self, units=self.units.unclustered())
+            return independent.information(theta, retained).variability
+        if self.sampler is None:
+            return observed(self.units, theta)
+        return Simulation(self.sampler).mean(observed, self.loss, self.units, theta)
+
+    def estimating_function(self, by_component: bool) -> Function:
+        return self.loss.estimating_function(by_component)
+
+    def scores_of(self, units: Units, theta: Array) -> Array:
+        return self.loss.scores(units, theta)
+
+    def holding(self, *matrices: Array) -> Self:
+        """With the same K, J and perhaps M at every θ."""
+        return replace(self, known=Exact.constant(*matrices), kind="expected")
+
+    def _expected(self, theta: Array, retained: Array) -> Information:
+        assert self.expectation is not None
+        return self.expectation.information(self.loss, self.units, theta, retained)

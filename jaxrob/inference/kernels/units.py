@@ -1,0 +1,268 @@
+"""The data, as units that each add a term to a sum. A unit is a row, or a pair of rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.ops import segment_sum
+from numpy.typing import NDArray
+
+from jaxrob.numerics.arrays import PyTree
+from jaxrob.numerics.compiling import compiled
+from jaxrob.numerics.padding import largest_divisor
+
+# A function of θ and one unit. It is also a pytree, so it can be an argument of a program.
+Function = Callable[..., Any]
+
+_BLOCK = 4096  # units that stay in the cache together
+_FEWEST_BLOCKS = 4  # up to so many, a loop over them costs more than it saves
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Clusters:
+    """Units that depend on each other."""
+
+    codes: Array  # for each unit
+    repeats: Array  # how often each cluster counts; 0 for those that pad
+
+
+@dataclass(frozen=True)
+class Units(ABC):
+    """They are padded with copies of a real unit, at weight zero.
+
+    A row's *outcome* is its response where there is a response column, and otherwise all of it.
+    """
+
+    data: PyTree  # with a row along the first axis
+    weights: Array  # for each unit
+    clusters: Clusters | None
+    response: str | None = field(metadata={"static": True})
+
+    noun: ClassVar[str]
+    is_composite: ClassVar[bool]  # whether each unit is only a component of a likelihood
+
+    @property
+    @abstractmethod
+    def values(self) -> PyTree:
+        """What the functions read, with a unit along the first axis."""
+
+    @property
+    @abstractmethod
+    def members(self) -> NDArray:
+        """The rows of each real unit, on the host."""
+
+    @property
+    @abstractmethod
+    def has_unmodelled_clusters(self) -> bool:
+        """Whether the units depend on each other in a way that their model does not describe."""
+
+    @abstractmethod
+    def take(self, select: Callable[[Array], Array]) -> Self:
+        """Some of the units, without their clusters."""
+
+    @abstractmethod
+    def reweighted(self, weights: Array) -> Self:
+        """With other case weights for the rows."""
+
+    @abstractmethod
+    def draw(self, sampler: Function, key: Array, theta: Array) -> PyTree:
+        """An outcome for every row."""
+
+    @property
+    def has_distribution(self) -> bool:
+        """Whether each unit is a response with a distribution."""
+        return self.response is not None and not self.is_composite
+
+    @property
+    def counts(self) -> Array:
+        """How often each independent cluster counts."""
+        return self.weights if self.clusters is None else self.clusters.repeats
+
+    @property
+    def independent_count(self) -> Array:
+        """The number of independent clusters."""
+        counts = self.counts
+        return jax.lax.stop_gradient(jnp.maximum(jnp.sum(counts), jnp.sum(counts > 0)))
+
+    @property
+    def outcomes(self) -> PyTree:
+        """What `simulate` draws and `refit` replaces."""
+        return self.data if self.response is None else self.data[self.response]
+
+    def counted_on_host(self) -> float:
+        """`independent_count`, with nothing to compile."""
+        counts = np.asarray(self.counts)
+        return float(max(counts.sum(), np.count_nonzero(counts)))
+
+    def each(self, function: Function, theta: Array) -> PyTree:
+        """A function of θ and a unit, for every unit."""
+        return jax.vmap(function, in_axes=(None, 0))(theta, self.values)
+
+    def gradients(self, function: Function, theta: Array) -> Array:
+        """Its gradient in θ, for every unit."""
+        return self.each(jax.grad(function), theta)
+
+    def total(self, function: Callable[[Self], PyTree]) -> PyTree:
+        """The sum of ``function`` over blocks of the units."""
+        count = len(self.weights)
+        if count <= _FEWEST_BLOCKS * _BLOCK:
+            return function(self)
+        size = largest_divisor(count, _BLOCK)
+
+        def block(start: Array) -> PyTree:
+            return function(self.take(lambda a: jax.lax.dynamic_slice_in_dim(a, start, size)))
+
+        parts = jax.lax.map(block, jnp.arange(0, count, size))
+        return jax.tree.map(lambda part: part.sum(axis=0), parts)
+
+    def distinct(self) -> Self:
+        """One of each set of units that are known to have the same distribution."""
+        return self
+
+    def unclustered(self) -> Self:
+        """As if each unit were independent."""
+        return replace(self, clusters=None)
+
+    def by_cluster(self, values: Array) -> tuple[Array, Array]:
+        """The sum of ``values`` in one copy of each cluster, and how often it counts."""
+        if self.clusters is None:
+            return values, self.weights
+        repeats = self.clusters.repeats
+        sums = segment_sum(self.weights[:, None] * values, self.clusters.codes, len(repeats))
+        return sums / jnp.where(repeats > 0, repeats, 1.0)[:, None], repeats
+
+    def independent_rows(self, values: Array) -> tuple[Array, Array]:
+        """`by_cluster` if each unit has one row of ``values``; otherwise each row on its own."""
+        if values.shape[1] == 1:
+            return self.by_cluster(values[:, 0])
+        return jax.lax.collapse(values, 0, 2), jnp.repeat(self.weights, values.shape[1])
+
+    def drawn_counts(self, key: Array, count: int) -> Array:
+        """How often each cluster occurs in ``count`` resamples. A case weight is a count."""
+        size = len(self.counts)
+        draws = self.independent_count.round()
+        chances = self.counts / self.counts.sum()
+
+        def one_by_one(key: Array) -> Array:
+            chosen = jax.random.choice(key, size, (size,), p=chances)
+            return segment_sum(1.0 * (jnp.arange(size) < draws), chosen, size)
+
+        # The multinomial sampler is slow, but case weights may add up to any number of draws.
+        drawn = jax.lax.cond(
+            draws <= size,
+            lambda: jax.vmap(one_by_one)(jax.random.split(key, count)),
+            lambda: jax.random.multinomial(key, draws, jnp.broadcast_to(chances, (count, size))),
+        )
+        return drawn * self.counts.sum() / draws
+
+    def resampled(self, counts: Array) -> Self:
+        """With each independent cluster counted so many times."""
+        if self.clusters is None:
+            return replace(self, weights=counts)
+        changes = counts / jnp.where(self.counts > 0, self.counts, 1.0)
+        weights = self.weights * changes[self.clusters.codes]
+        return replace(self, weights=weights, clusters=replace(self.clusters, repeats=counts))
+
+    def with_outcomes(self, outcomes: PyTree) -> Self:
+        """With other outcomes, which are padded if need be."""
+
+        def padded(new: Array, old: Array) -> Array:
+            return jnp.concatenate([new, jnp.repeat(new[-1:], len(old) - len(new), axis=0)])
+
+        outcomes = jax.tree.map(padded, outcomes, self.outcomes)
+        data = outcomes if self.response is None else {**self.data, self.response: outcomes}
+        return replace(self, data=data)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Rows(Units):
+    """Each row is a unit, and a sampler draws one row."""
+
+    samples: Array | None = None  # (rows, samples), where each sample has one distribution
+
+    noun: ClassVar[str] = "row"
+    is_composite: ClassVar[bool] = False
+
+    @property
+    def values(self) -> PyTree:
+        return self.data
+
+    @property
+    def members(self) -> NDArray:
+        return np.arange(len(self.weights))[:, None]
+
+    @property
+    def has_unmodelled_clusters(self) -> bool:
+        return self.clusters is not None
+
+    @property
+    def memberships(self) -> Array:
+        """For each sample, which real rows it has."""
+        real = self.weights > 0
+        return real[None] if self.samples is None else real & self.samples.T
+
+    def take(self, select: Callable[[Array], Array]) -> Self:
+        data, weights, samples = jax.tree.map(select, (self.data, self.weights, self.samples))
+        return replace(self, data=data, weights=weights, samples=samples, clusters=None)
+
+    def distinct(self) -> Self:
+        if self.samples is None:
+            return self
+        firsts = jnp.argmax(self.samples, axis=0)
+        totals = self.weights @ self.samples
+        return replace(self.take(lambda values: values[firsts]), weights=totals)
+
+    def reweighted(self, weights: Array) -> Self:
+        return replace(self, weights=jnp.pad(weights, (0, len(self.weights) - len(weights))))
+
+    def draw(self, sampler: Function, key: Array, theta: Array) -> PyTree:
+        keys = jax.random.split(key, len(self.weights))
+        return jax.vmap(sampler, in_axes=(0, None, 0))(keys, theta, self.data)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Pairs(Units):
+    """Each unit is two rows of a cluster, and a sampler draws all the rows at once."""
+
+    rows: Array  # (pairs, 2) positions in the data
+
+    noun: ClassVar[str] = "pair"
+    is_composite: ClassVar[bool] = True
+
+    @property
+    def values(self) -> PyTree:
+        def member(side: int) -> PyTree:
+            return jax.tree.map(lambda column: column[self.rows[:, side]], self.data)
+
+        return member(0), member(1)
+
+    @property
+    def members(self) -> NDArray:
+        return np.asarray(self.rows)[: np.flatnonzero(self.weights)[-1] + 1]
+
+    @property
+    def has_unmodelled_clusters(self) -> bool:
+        return False
+
+    def take(self, select: Callable[[Array], Array]) -> Self:
+        return replace(self, rows=select(self.rows), weights=select(self.weights), clusters=None)
+
+    def reweighted(self, weights: Array) -> Self:
+        """A cluster counts by the mean weight of its pairs' rows."""
+        both = jnp.stack([weights[self.rows].mean(axis=1), jnp.ones(len(self.rows))], axis=1)
+        totals, sizes = self.by_cluster(both)[0].T
+        return self.resampled(totals / jnp.where(self.counts > 0, sizes, 1.0))
+
+    def draw(self, sampler: Function, key: Array, theta: Array) -> PyTree:
+        return sampler(key, theta, self.data)
+
+
+for_each = compiled()(Units.each)  # for the host

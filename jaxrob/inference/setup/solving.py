@@ -1,0 +1,123 @@
+"""Hands an objective to the kernel, and gives a reason if that fails."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrob import scores
+from jaxrob.checks import ConvergenceWarning, FitError, warn
+from jaxrob.families.base import Distribution
+from jaxrob.inference.kernels import kernel
+from jaxrob.inference.kernels.kernel import Solved
+from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
+from jaxrob.inference.kernels.units import Function, for_each
+from jaxrob.inference.setup.assembly import examples_of, rows_of, with_information
+from jaxrob.inference.setup.efficiency import choose_gamma
+from jaxrob.inference.setup.failures import explain_failure
+from jaxrob.inference.setup.scored import Modelled, Scored, Traits
+from jaxrob.inference.setup.source import Source
+from jaxrob.inference.setup.user_functions import ExactFunction
+from jaxrob.parameters import Space
+from jaxrob.scores.rules import Rule, TsallisToChoose
+from jaxrob.tables.observations import Observations
+
+_MASS_ERROR = 1e-4  # far above the quadrature's own error, and far below a missing constant's
+_OFF_START = 0.3  # a start of 0 or 1 can hide a missing constant, so look a little beside it
+
+
+class FitParts(NamedTuple):
+    """All that a fit is made of."""
+
+    objective: Objective
+    solved: Solved
+    source: Source
+
+
+def solve(objective: Objective, start: NDArray, source: Source) -> FitParts:
+    """Fit from θ = ``start``."""
+    eta = objective.space.unconstrain(start)
+    solved = jax.device_get(kernel.fit(objective, eta, thorough=True))
+    if source.modelled is not None:  # a fit may have failed for this very reason
+        where = solved.eta if solved.converged else eta + _OFF_START
+        _require_unit_mass(objective, source.modelled, where)
+    if not solved.converged:
+        warn(explain_failure(objective, solved, start, source.index), ConvergenceWarning)
+    return FitParts(objective, solved, source)
+
+
+def solve_model(
+    title: str,
+    model: Function,
+    space: Space,
+    start: NDArray,
+    observed: Observations,
+    response: str,
+    rule: Rule,
+    information: str | ExactFunction | None,
+    samples: NDArray | None = None,
+    has_init: bool = False,
+) -> FitParts:
+    """Fit ``model(θ, row)`` by a scoring rule. ``has_init`` says that the start is the user's."""
+    modelled = Modelled.of(model, response, examples_of(space, observed))
+    _require_support(modelled.traits, observed, response)
+    # Any power rule stands in for one whose γ is still to be chosen.
+    is_chosen = isinstance(rule, TsallisToChoose)
+    rows = rows_of(observed, response, samples)
+    scored = modelled.objective(space, rows, scores.brier if is_chosen else rule)
+    objective = with_information(replace(scored, has_init=has_init), information)
+    assert isinstance(objective, SumOfLosses)
+    if isinstance(rule, TsallisToChoose):
+        rule = choose_gamma(rule, objective, modelled, space.unconstrain(start))
+        chosen = modelled.rescored(objective, rule)
+        objective = replace(chosen, known=objective.known) if callable(information) else chosen
+    source = Source(
+        f"{title}: {getattr(rule, '__name__', repr(rule))}",
+        observed,
+        modelled,
+        rule,
+        objective.loss.function,
+        is_rule_chosen=is_chosen,
+        init=start if has_init else None,
+    )
+    return solve(objective, start, source)
+
+
+def _require_support(traits: Traits, observed: Observations, response: str) -> None:
+    """A robust rule would take an impossible value for an outlier, and hide the wrong family."""
+    if traits.support is None:
+        return
+    y = observed.data[response]
+    low, high = traits.support
+    outside = (y < low) | (y > high) if traits.includes_ends else (y <= low) | (y >= high)
+    kind = "values" if traits.includes_ends else "values strictly"
+    if traits.is_discrete:
+        outside |= y != np.round(y)
+        kind = "whole numbers"
+    if outside.any():
+        where = tuple(np.argwhere(outside)[0])
+        upper = "its total" if np.isnan(high) else f"{high:g}"
+        raise ValueError(
+            f"The response is {y[where]:g} in row {observed.table.index[where[0]]}, outside the "
+            f"distribution's support: {kind} between {low:g} and {upper}. Correct that value, or "
+            "use another family."
+        )
+
+
+def _require_unit_mass(objective: Objective, modelled: Modelled, eta: NDArray) -> None:
+    """The package's own families need no check."""
+    is_users = modelled.shapes is None and issubclass(modelled.traits.kind, Distribution)
+    if not (is_users and modelled.integrates):
+        return
+    mass = modelled.function(Scored.mass, scores.log)
+    masses = np.asarray(for_each(objective.units, mass, objective.space.constrain(eta)))
+    worst = masses[np.argmax(np.abs(masses - 1))]
+    if abs(worst - 1) > _MASS_ERROR:
+        raise FitError(
+            f"The density integrates to {worst:.6g}, not 1. Check its support, and pass "
+            "normalised=False if it lacks a constant. One with modes that lie far apart needs a "
+            "subclass of Distribution with its own quadrature()."
+        )

@@ -1,0 +1,1 @@
+"""What any fit with a formula has: its fixed design, contrasts, means and predictions."""

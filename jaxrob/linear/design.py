@@ -1,0 +1,86 @@
+"""A formula's fixed part, read from a table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from jaxrob.formulas.fixed import FixedPart, columns_of, predictors, read_new_rows
+from jaxrob.formulas.terms import Formula
+from jaxrob.results.generation import Replication
+from jaxrob.tables.columns import Table, column_names, require_column, row_labels, spread_over
+from jaxrob.tables.groups import Grouping
+from jaxrob.tables.observations import read_clustered
+
+
+@dataclass(frozen=True)
+class Design:
+    """The rows that miss no value, in the user's own order, units and names."""
+
+    parts: Formula
+    table: Table
+    weights: NDArray
+    clusters: Grouping | None
+    fixed: FixedPart
+
+    @property
+    def predictors(self) -> list[str]:
+        """The columns that the right side reads."""
+        return predictors(self.parts, self.table.columns)
+
+    def with_left_side(self, replication: Replication) -> Replication:
+        """For outcomes that are the values of this formula's left side."""
+        return replication.of_formula(self.fixed.response, self.table, self.predictors)
+
+    def rows(self, data: Any, also: Sequence[str] = ()) -> "DesignRows":
+        """The fixed part for ``data``, or for the fitted rows. It ``also`` reads other columns."""
+        if data is None:
+            kept = np.ones(len(self.table), bool)
+            return DesignRows(
+                self.table.index, kept, self.table, self.fixed.offset(), self.fixed.values
+            )
+        names = predictors(self.parts, self.table.columns, effects=False, groups=False)
+        table = read_new_rows(data, [*names, *also])
+        index = row_labels(data, len(table.kept))
+        return DesignRows(
+            index, table.kept, table, self.fixed.offset(table), self.fixed.rebuild(table)
+        )
+
+
+@dataclass(frozen=True)
+class DesignRows:
+    """The model matrix of those of some rows that miss no value."""
+
+    index: pd.Index  # of all the rows
+    kept: NDArray
+    table: Table
+    offset: NDArray
+    matrix: NDArray  # with NaN in a row whose mean is not estimable
+
+    def labelled(self, values: NDArray) -> pd.Series:
+        """A value for every row."""
+        return spread_over(values, self.kept, self.index)
+
+
+def read_design(
+    parts: Formula,
+    data: Any,
+    weights: Any,
+    cluster: Any,
+    reserved: Mapping[str, str],
+    also: Sequence[str] = (),
+) -> Design:
+    """``reserved`` says what the model's other names stand for. It ``also`` reads other columns."""
+    available = column_names(data)
+    for name in also:
+        require_column(name, available, "The model")
+    names = [*columns_of([parts.response], available), *predictors(parts, available), *also]
+    table, row_weights, clusters = read_clustered(data, names, weights, cluster)
+    fixed = FixedPart.of(parts, table, counted=row_weights > 0)
+    for name, meaning in reserved.items():
+        if name in fixed.names:
+            raise ValueError(f"The covariate {name!r} has the name of {meaning}. Rename it.")
+    return Design(parts, table, row_weights, clusters, fixed)

@@ -1,0 +1,141 @@
+"""How responses vary about their means: what prediction intervals and residuals need."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrob.linear.scales import IDENTITY, LOG, Link
+from jaxrob.numerics.arrays import TINIEST
+from jaxrob.results.tails import t_quantile
+
+_LEAST_ERROR = 1e-6  # of a log mean; less is as good as none, and would make a shape overflow
+
+
+class Forecast(NamedTuple):
+    """Of one new response for each row."""
+
+    se: NDArray
+    lower: NDArray
+    upper: NDArray
+
+
+class Response(ABC):
+    """A family of distributions, at the fitted values of any parameters but the mean."""
+
+    link: Link
+    residual_name: ClassVar[str]
+
+    @abstractmethod
+    def forecast(self, means: NDArray, errors: NDArray, reaches: NDArray, alpha: float) -> Forecast:
+        """``errors`` are the linear predictor's, whose interval has ``reaches`` of them."""
+
+    @abstractmethod
+    def residuals(self, y: NDArray, means: NDArray) -> NDArray:
+        """On a scale where they are normal with one variance, if the model is right."""
+
+
+@dataclass(frozen=True)
+class NormalResponse(Response):
+    """With the standard deviation σ/√precision."""
+
+    sigma: float
+    precisions: NDArray | float = 1.0
+
+    link = IDENTITY
+    residual_name = "residual"
+
+    def forecast(self, means: NDArray, errors: NDArray, reaches: NDArray, alpha: float) -> Forecast:
+        se = np.sqrt(errors**2 + self.sigma**2 / self.precisions)
+        return Forecast(se, means - reaches * se, means + reaches * se)
+
+    def residuals(self, y: NDArray, means: NDArray) -> NDArray:
+        return (y - means) * np.sqrt(self.precisions)
+
+
+class _SkewedResponse(Response):
+    """Its distributions are SciPy's, with a mean for each row."""
+
+    residual_name = "quantile residual"
+    is_discrete: ClassVar[bool] = True
+
+    @abstractmethod
+    def _given(self, means: NDArray) -> Any:
+        """The distribution of a response whose mean is known."""
+
+    @abstractmethod
+    def _predictive(self, means: NDArray, errors: NDArray) -> Any:
+        """That of a response whose linear predictor has these standard errors."""
+
+    def forecast(self, means: NDArray, errors: NDArray, reaches: NDArray, alpha: float) -> Forecast:
+        # A t interval is a normal one with a larger error.
+        errors = np.maximum(errors * reaches / t_quantile(alpha, np.inf), _LEAST_ERROR)
+        with np.errstate(all="ignore"):
+            new = self._predictive(np.where(np.isnan(errors), np.nan, means), errors)
+            return Forecast(new.std(), new.ppf(alpha / 2), new.ppf(1 - alpha / 2))
+
+    def residuals(self, y: NDArray, means: NDArray) -> NDArray:
+        """Dunn and Smyth's: Φ⁻¹ of the cdf, at a seeded random place within a count's own step."""
+        from scipy.special import ndtri
+
+        given = self._given(means)
+        step = given.pmf(y) if self.is_discrete else 0.0
+        place = np.random.default_rng(0).random(len(y))
+        below = given.cdf(y - self.is_discrete) + place * step
+        above = given.sf(y) + (1 - place) * step
+        # The smaller tail keeps its digits.
+        return np.sign(above - below) * ndtri(np.maximum(np.minimum(below, above), TINIEST))
+
+
+@dataclass(frozen=True)
+class BinaryResponse(_SkewedResponse):
+    """0 or 1. Its variance follows from its mean, however unsure that is."""
+
+    link: Link
+
+    def _given(self, means: NDArray) -> Any:
+        from scipy.stats import bernoulli
+
+        return bernoulli(means)
+
+    def _predictive(self, means: NDArray, errors: NDArray) -> Any:
+        return self._given(means)
+
+
+@dataclass(frozen=True)
+class PoissonResponse(_SkewedResponse):
+    """A count. With a gamma distribution for its unsure mean, a new one is negative binomial."""
+
+    link = LOG
+
+    def _given(self, means: NDArray) -> Any:
+        from scipy.stats import poisson
+
+        return poisson(means)
+
+    def _predictive(self, means: NDArray, errors: NDArray) -> Any:
+        from scipy.stats import nbinom
+
+        return nbinom(errors**-2, 1 / (1 + means * errors**2))
+
+
+@dataclass(frozen=True)
+class GammaResponse(_SkewedResponse):
+    """A new one over its estimated mean is F, as it is exactly over the mean of a sample."""
+
+    shape: float
+
+    link = LOG
+    is_discrete = False
+
+    def _given(self, means: NDArray) -> Any:
+        from scipy.stats import gamma
+
+        return gamma(self.shape, scale=means / self.shape)
+
+    def _predictive(self, means: NDArray, errors: NDArray) -> Any:
+        from scipy.stats import f
+
+        return f(2 * self.shape, 2 / errors**2, scale=means)

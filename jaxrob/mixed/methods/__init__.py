@@ -1,0 +1,1 @@
+"""The ways of fitting, which differ in the variances that their scale equations expect."""

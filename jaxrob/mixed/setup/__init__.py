@@ -1,0 +1,1 @@
+"""A formula and a table, into the arrays that the kernels take."""

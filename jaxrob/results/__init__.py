@@ -1,0 +1,1 @@
+"""What every kind of fit returns: summaries, tests, tails, batches and bootstrap intervals."""

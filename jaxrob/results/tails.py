@@ -1,0 +1,61 @@
+"""The tails of χ², t and F, by JAX for JAX's arrays and by SciPy for any others.
+
+Infinite degrees of freedom give the normal or χ² limit. Derivatives hold those of t and F fixed.
+"""
+
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import betainc, gammaincc
+
+from jaxrob.numerics.arrays import AnyArray, Numbers
+from jaxrob.numerics.roots import bisect
+
+# Bisection in log t, from a level of almost 0 to a far tail on one degree of freedom.
+_LOG_T_SEARCH = (-20.0, 30.0, 45)
+
+
+def chi_square_tail(statistic: Numbers, df: AnyArray) -> Numbers:
+    """P(χ² > ``statistic``)."""
+    if isinstance(statistic, Array):
+        return gammaincc(df / 2, statistic / 2)
+    from scipy.special import chdtrc
+
+    return chdtrc(df, statistic)
+
+
+def f_tail(statistic: Numbers, df_num: AnyArray, df_denom: AnyArray) -> Numbers:
+    """P(F > ``statistic``), for one number of degrees of freedom in the denominator."""
+    if _is_infinite(df_denom):
+        return chi_square_tail(cast(Numbers, df_num * statistic), df_num)
+    if isinstance(statistic, Array):
+        df_num, df_denom = jax.lax.stop_gradient((df_num, df_denom))
+        return betainc(df_denom / 2, df_num / 2, df_denom / (df_denom + df_num * statistic))
+    from scipy.special import fdtrc
+
+    return fdtrc(df_num, df_denom, statistic)
+
+
+def t_tail(t: Numbers, df: AnyArray) -> Numbers:
+    """P(|T| > |``t``|)."""
+    if isinstance(t, Array):
+        return jax.lax.erfc(jnp.abs(t) / 2**0.5) if _is_infinite(df) else f_tail(t**2, 1, df)
+    from scipy.special import stdtr
+
+    return 2 * stdtr(df, -np.abs(t))
+
+
+def t_quantile(tail: float, df: Numbers) -> Numbers:
+    """The |t| whose `t_tail` is ``tail``."""
+    if isinstance(df, Array):
+        return jnp.exp(bisect(lambda log_t: t_tail(jnp.exp(log_t), df) > tail, *_LOG_T_SEARCH))
+    from scipy.special import stdtrit
+
+    return -stdtrit(df, tail / 2)
+
+
+def _is_infinite(df: AnyArray) -> bool:
+    return isinstance(df, float) and df == np.inf

@@ -1,0 +1,140 @@
+"""Data whose first axis runs over independent units, as the arrays that a user's function reads."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrob.tables.columns import Table, column_names, read_table, read_weighted, require_column
+from jaxrob.tables.groups import Grouping
+
+_ARRAY = "data"
+
+
+@dataclass(frozen=True)
+class Observations:
+    """An array, or a dict of the columns that are used; and the units' weights."""
+
+    data: Any
+    weights: NDArray
+    table: Table
+    clusters: Grouping | None = None
+
+    @property
+    def codes(self) -> NDArray:
+        """Each row's cluster, for data that are a single series if they have none."""
+        return np.zeros(len(self.table), int) if self.clusters is None else self.clusters.codes
+
+
+class _Recorder(Mapping[str, Any]):
+    """A stand-in for one row, which notes the columns that are read from it."""
+
+    def __init__(self, data: Any, whole: bool) -> None:
+        self.data, self.names, self.whole = data, column_names(data), whole
+        self.read: dict[str, NDArray] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.read:
+            require_column(name, self.names, "Your function")
+            self.read[name] = _numbers(read_table(self.data, [name]), name, self.whole)
+        return jnp.zeros(self.read[name].shape[1:], self.read[name].dtype)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+def read_observations(
+    data: Any,
+    weights: Any,
+    reader: Callable[[Any], Any],
+    response: str | None = None,
+    cluster: Any = None,
+) -> Observations:
+    """Keep the columns that ``reader(row)`` reads, and the rows that miss none of them."""
+    is_array = _is_array(data)
+    if is_array and response is not None:
+        raise ValueError(
+            f"data is an array, so it has no column {response!r}. Give {{{response!r}: data}}."
+        )
+    columns = {_ARRAY: data} if is_array else data
+    if response is not None:
+        require_column(response, column_names(data), "response=")
+
+    def record(whole: bool) -> _Recorder:
+        row = _Recorder(columns, whole)
+
+        def read() -> None:
+            reader(row[_ARRAY] if is_array else row)
+
+        jax.eval_shape(read)
+        return row
+
+    try:
+        row = record(whole=False)
+    except (TypeError, IndexError):
+        # The function may index with a column, or do logic on it.
+        row = record(whole=True)
+    names = [*row.read, *([] if response is None else [response])]
+    if not names:
+        raise ValueError("Your function reads no column of the data. Read one, like row['y'].")
+    table, case_weights, clusters = read_clustered(columns, names, weights, cluster)
+    arrays = {name: _numbers(table, name, row.whole and name != response) for name in names}
+    return Observations(arrays[_ARRAY] if is_array else arrays, case_weights, table, clusters)
+
+
+def read_matrix(matrix: Any) -> Observations:
+    """An array, or all the columns of a table, as a row of numbers for each unit."""
+    columns = {_ARRAY: matrix} if _is_array(matrix) else matrix
+    table = read_table(columns, column_names(columns))
+    values = np.column_stack([table.numbers(name) for name in table.columns])
+    if values.ndim != 2:
+        raise ValueError(f"matrix has shape {values.shape}. Give a row for each cluster.")
+    return Observations(values, np.ones(len(table)), table)
+
+
+def read_clustered(
+    data: Any, names: list[str], weights: Any, cluster: Any
+) -> tuple[Table, NDArray, Grouping | None]:
+    """A table, its weights, and its rows grouped by a column's name or by a label for each."""
+    if cluster is None:
+        return *read_weighted(data, names, weights), None
+    if isinstance(cluster, str):
+        require_column(cluster, column_names(data), "cluster=")
+        table, values = read_weighted(data, [*names, cluster], weights)
+        return table, values, Grouping.of(table, (cluster,))
+    table, values = read_weighted(data, names, weights, {"cluster=": cluster})
+    return table, values, Grouping.of(table, ("cluster=",))
+
+
+def read_like(data: Any, fitted: Observations) -> Observations:
+    """The columns of other data that ``fitted`` has, with the same types."""
+    old = fitted.data if isinstance(fitted.data, dict) else {_ARRAY: fitted.data}
+    columns = {_ARRAY: data} if _is_array(data) else data
+    for name in old:
+        require_column(name, column_names(columns), "The fit")
+    table = read_table(columns, list(old))
+    arrays = {name: table.numbers(name).astype(column.dtype) for name, column in old.items()}
+    return Observations(
+        arrays if old is fitted.data else arrays[_ARRAY], np.ones(len(table)), table
+    )
+
+
+def _is_array(data: Any) -> bool:
+    return isinstance(data, list | tuple) or (
+        hasattr(data, "shape") and not hasattr(data, "columns")
+    )
+
+
+def _numbers(table: Table, name: str, whole: bool) -> NDArray:
+    numbers = table.numbers(name)
+    return numbers.astype(int) if whole and (numbers == np.round(numbers)).all() else numbers

@@ -252,7 +252,8 @@ class Beta(Distribution):
 
     def power_integral(self, gamma: AnyArray) -> Array:
         """Finite where both shapes are above 1 − 1/γ."""
-        a, b = gamma * (self.a - 1) + 1, gamma * (self.b - 1) + 1
+        a = gamma * (self.a - 1) + 1
+        b = gamma * (self.b - 1) + 1
         log = _log_beta(a, b) - gamma * _log_beta(self.a, self.b)
         return jnp.where((a > 0) & (b > 0), jnp.exp(log), jnp.inf)
 

@@ -20,7 +20,9 @@ class FromLogDensity(Distribution):
     """What `from_log_density` returns."""
 
     def __init__(self, log_density: Callable[[Array], Any], support: Any, normalised: bool) -> None:
-        self.log_density, self.support, self.normalised = log_density, support, normalised
+        self.log_density = log_density
+        self.support = support
+        self.normalised = normalised
 
     def log_kernel(self, y: AnyArray) -> Array:
         return jnp.asarray(self.log_density(cast(Array, y)), float)
@@ -103,7 +105,8 @@ def exponential_family(
 
 class _Numpyro(FromLogDensity):
     def __init__(self, inner: Any) -> None:
-        self.inner, limits = inner, getattr(inner.support, "base_constraint", inner.support)
+        self.inner = inner
+        limits = getattr(inner.support, "base_constraint", inner.support)
         is_binary = inner.is_discrete and not vars(limits)
         low = getattr(limits, "lower_bound", 0.0 if is_binary else -np.inf)
         high = getattr(limits, "upper_bound", 1.0 if is_binary else np.inf)

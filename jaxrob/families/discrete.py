@@ -49,12 +49,14 @@ class Discrete(Distribution):
         return 2 * jnp.minimum(Discrete.cdf(self, y), 1 - Discrete.cdf(self, y - 1))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        shares, (first, last) = jax.random.uniform(key, sample_shape), self.extent()
+        shares = jax.random.uniform(key, sample_shape)
+        first, last = self.extent()
         ends = (jnp.full(sample_shape, end) for end in (first - 1, last + 1))
         return jnp.round(bisect(lambda y: self.cdf(y) < shares, next(ends), next(ends), 45))
 
     def probes(self) -> Array:
-        (first, last), far = self.extent(), np.geomspace(1, 1e6, 30)
+        first, last = self.extent()
+        far = np.geomspace(1, 1e6, 30)
         inner = jnp.linspace(first, last, 200)
         values = jnp.concatenate(
             [first - (last - first) * far[::-1], inner, last + (last - first) * far]
@@ -73,10 +75,13 @@ class Discrete(Distribution):
         Equal strides sum a bell almost exactly. From an end of the support, where the masses
         are not smooth, the strides start at 1 and grow.
         """
-        (low, high), (first, last) = self.support, jax.lax.stop_gradient(self.extent())
-        first, last = jnp.maximum(jnp.floor(first), low), jnp.minimum(jnp.ceil(last), high)
+        low, high = self.support
+        first, last = jax.lax.stop_gradient(self.extent())
+        first = jnp.maximum(jnp.floor(first), low)
+        last = jnp.minimum(jnp.ceil(last), high)
         ramp, slope = count_ramp()
-        steps, upwards = np.arange(len(ramp)), (first == low) | (last < high)
+        steps = np.arange(len(ramp))
+        upwards = (first == low) | (last < high)
         from_end = (first == low) | (last == high)
         stride = jnp.where(from_end, 1.0, jnp.floor((last - first) / len(ramp)) + 1)
         rate = from_end * jnp.log1p(jnp.maximum(last - first - steps[-1], 0.0) / 10) / ramp[-1]

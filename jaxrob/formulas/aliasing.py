@@ -25,7 +25,8 @@ class Aliasing:
     @classmethod
     def of(cls, matrix: NDArray, names: list[str]) -> "Aliasing":
         """Keep each column that adds something to the earlier ones, as lme4 does."""
-        width, products = matrix.shape[1], matrix.T @ matrix
+        width = matrix.shape[1]
+        products = matrix.T @ matrix
         if _are_well_apart(products):
             return cls(np.ones(width, bool), np.empty((width, 0)), products)
         # Taking the means out first keeps a far origin from blurring the factorisation.
@@ -37,7 +38,8 @@ class Aliasing:
 
     def gaps(self, rows: NDArray) -> NDArray:
         """By how much each row misses each relation, with rounding set to zero."""
-        own, implied = rows[:, ~self.kept], rows[:, self.kept] @ self.relations
+        own = rows[:, ~self.kept]
+        implied = rows[:, self.kept] @ self.relations
         size = np.abs(own) + np.abs(rows[:, self.kept]) @ np.abs(self.relations)
         return np.where(np.abs(own - implied) > _ESTIMABLE * size, own - implied, 0.0)
 
@@ -70,12 +72,15 @@ def _eliminate(columns: NDArray, spreads: NDArray, names: list[str]) -> tuple[ND
     lengths = np.linalg.norm(columns, axis=0)
     axes = np.zeros((width, height))  # orthonormal, one for each column that is kept
     recipes = np.zeros((width, width))  # each axis as a combination of the columns
-    kept, relations = np.zeros(width, bool), np.zeros((width, width))
+    kept = np.zeros(width, bool)
+    relations = np.zeros((width, width))
     for j, column in enumerate(columns.T):
         along = axes[:j] @ column
         along += axes[:j] @ (column - along @ axes[:j])  # a second pass takes up the rounding
-        left, weights = column - along @ axes[:j], along @ recipes[:j]
-        size, cancelled = np.linalg.norm(left), lengths[j] + np.abs(weights) @ lengths
+        left = column - along @ axes[:j]
+        weights = along @ recipes[:j]
+        size = np.linalg.norm(left)
+        cancelled = lengths[j] + np.abs(weights) @ lengths
         if size <= max(_OF_ITS_SPREAD * spreads[j], _ROUNDING * cancelled):
             matters = np.abs(weights) * lengths > _OF_ITS_SPREAD * cancelled
             relations[:, j] = weights * matters
@@ -85,6 +90,8 @@ def _eliminate(columns: NDArray, spreads: NDArray, names: list[str]) -> tuple[ND
                 "large to square. Subtract a typical value before taking powers, or use poly()."
             )
         else:
-            kept[j], axes[j], recipes[j] = True, left / size, -weights / size
+            kept[j] = True
+            axes[j] = left / size
+            recipes[j] = -weights / size
             recipes[j, j] = 1 / size
     return kept, relations[np.ix_(kept, ~kept)]

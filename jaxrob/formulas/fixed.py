@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from jaxrob.formulas.matrices import ModelMatrix
 from jaxrob.formulas.syntax import Node
 from jaxrob.formulas.terms import Formula
 from jaxrob.formulas.variables import Numeric, fit_vector
-from jaxrob.tables.columns import Table, column_names, read_table, require_column
+from jaxrob.tables.columns import Table, TableLike, column_names, read_table, require_column
 
 _MOST_NAMED = 12
 
@@ -102,7 +101,7 @@ def predictors(
     return columns_of(nodes, available) + factors
 
 
-def read_new_rows(data: Any, names: list[str]) -> Table:
+def read_new_rows(data: TableLike, names: list[str]) -> Table:
     """The columns of other data that a fit read."""
     available = column_names(data)
     for name in names:

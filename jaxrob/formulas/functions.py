@@ -145,7 +145,8 @@ def _natural_spline(
         spline = BSpline(np.r_[[ends[0]] * 4, knots, [ends[1]] * 4], splines, 3)
         natural = np.linalg.qr(spline(ends, nu=2).T, mode="complete")[0][:, 2:]
         _state |= {"spline": BSpline(spline.t, splines @ natural, 3), "ends": ends}
-    spline, nearest = _state["spline"], np.clip(x, *_state["ends"])
+    spline = _state["spline"]
+    nearest = np.clip(x, *_state["ends"])
     basis = spline(nearest) + (x - nearest)[:, None] * spline(nearest, nu=1)
     return pd.DataFrame(basis, columns=range(1, basis.shape[1] + 1))
 
@@ -210,7 +211,8 @@ def _round(x: Any, digits: int = 0) -> Any:
     """As in R: to the nearer neighbour, and to the even one only in an exact tie."""
     unit = 10.0**digits
     steps = np.floor(x * unit)
-    below, above = steps / unit, (steps + 1) / unit
+    below = steps / unit
+    above = (steps + 1) / unit
     goes_up = (above - x < x - below) | ((above - x == x - below) & (steps % 2 == 1))
     return np.where(goes_up, above, below)
 

@@ -122,7 +122,8 @@ class Grid:
         ends = [points[name].to_numpy(float) + sign * step for sign in (1, -1)]
         above, below = (self._design(points.assign(**{name: end}), held) for end in ends)
         width = ends[0] - ends[1]
-        rows, offsets = (above[0] - below[0]) / width[:, None], (above[1] - below[1]) / width
+        rows = (above[0] - below[0]) / width[:, None]
+        offsets = (above[1] - below[1]) / width
         return self._averaged(codes, rows, offsets)
 
     def _points(self) -> pd.DataFrame:
@@ -146,7 +147,8 @@ class Grid:
         }
 
     def _design(self, points: pd.DataFrame, known: dict[Node, NDArray]) -> tuple[NDArray, NDArray]:
-        matrix, table = self.fixed.matrix, self._read(points)
+        matrix = self.fixed.matrix
+        table = self._read(points)
         values = {n: known[n] if n in known else v.read(table) for n, v in matrix.variables.items()}
         return matrix.assemble(values, len(table)), self.fixed.offset(table)
 

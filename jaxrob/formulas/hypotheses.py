@@ -31,7 +31,8 @@ def term_hypotheses(fixed: FixedPart) -> dict[str, NDArray]:
     owners = np.concatenate(
         [np.full(span.stop - span.start, t) for t, span in enumerate(matrix.spans.values())]
     )
-    kept, dropped = owners[aliasing.kept], owners[~aliasing.kept]
+    kept = owners[aliasing.kept]
+    dropped = owners[~aliasing.kept]
     hypotheses = {}
     for t, term in enumerate(terms):
         # A term that was dropped whole is out of the model, and is in no other term's way.

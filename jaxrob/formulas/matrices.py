@@ -49,7 +49,10 @@ class ModelMatrix:
         cls, terms: Sequence[Term], variables: dict[Node, Variable], table: Table
     ) -> "ModelMatrix":
         """The same, for variables that have been evaluated."""
-        names, spans, products, spanned = list[str](), {}, [], set[frozenset[_Part]]()
+        names = list[str]()
+        spans = {}
+        products = []
+        spanned = set[frozenset[_Part]]()
         for term in terms:
             start = len(names)
             _require_few(term, math.prod(len(variables[node].names(False)) for node in term))
@@ -137,7 +140,8 @@ def _assemble(
             f"The model matrix has {rows:,} rows and {width:,} columns, and the limit is "
             f"{MOST_ENTRIES:,} entries. Use fewer terms, levels or rows."
         )
-    columns, start = np.empty((width, rows)), 0
+    columns = np.empty((width, rows))
+    start = 0
     for product in products:
         parts = [variables[node].encode(values[node], reduced) for node, reduced in product]
         block = parts[0] if parts else np.ones((1, rows))

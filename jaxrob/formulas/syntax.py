@@ -180,7 +180,8 @@ class _Parser:
         return left
 
     def operand(self) -> Node:
-        start, prefix = self.next.start, f"prefix {self.next.value}"
+        start = self.next.start
+        prefix = f"prefix {self.next.value}"
         if self.next.kind == "sign" and prefix in _BINDING:
             sign = self.take().value
             return Operation(sign, (self.expression(_BINDING[prefix]),), text=self.since(start))
@@ -234,7 +235,8 @@ class _Parser:
         return Operation("index", (node, index))
 
     def call(self, function: Node) -> Node:
-        arguments, options = [], {}
+        arguments = []
+        options = {}
         while not self.accept(")"):
             if self.next.kind == "name" and self.tokens[self.place + 1][:2] == ("sign", "="):
                 name = self.take().value.replace(".", "_")  # R's na.rm is our na_rm

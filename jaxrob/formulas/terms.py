@@ -79,7 +79,9 @@ def term_label(term: Term) -> str:
 @functools.lru_cache(maxsize=256)
 def _parse(formula: str) -> Formula:
     response, right = parse_sides(formula)
-    fixed, offsets, random = [], [], list[RandomTerm]()
+    fixed = []
+    offsets = []
+    random = list[RandomTerm]()
     for term in _model_terms(right):
         special = next((node for node in term if _is_special(node)), None)
         if special is None:
@@ -139,7 +141,8 @@ def _expand_sum(node: Node) -> _Sum:
     intercept = None
     for sign, summand in reversed(summands):
         if isinstance(summand, Operation) and summand.sign == "-" and len(summand.operands) == 1:
-            sign, summand = "+" if sign == "-" else "-", summand.operands[0]
+            sign = "+" if sign == "-" else "-"
+            summand = summand.operands[0]
         part = _expand(summand)
         if part.intercept is not None:
             intercept = part.intercept == (sign == "+")
@@ -248,7 +251,8 @@ def _groupings(node: Node) -> list[tuple[str, ...]]:
         case Call(_, (inner,), ()) if node.calls(*FACTOR_FUNCTIONS):
             return _groupings(inner)
         case Operation("/" | ":" as sign, (left, right)):
-            outer, inner_groups = _groupings(left), _groupings(right)
+            outer = _groupings(left)
+            inner_groups = _groupings(right)
             within = [tuple(dict.fromkeys(outer[-1] + groups)) for groups in inner_groups]
             return outer + within if sign == "/" else within[-1:]
     raise ValueError(

@@ -119,7 +119,8 @@ def fit_variable(node: Node, table: Table) -> Variable:
     values: Any
     if isinstance(node, Name):
         table.check_covariate(node.name)
-        expression, values = None, table.columns[node.name]
+        expression = None
+        values = table.columns[node.name]
         is_logical = node.name in table.logical
     else:
         expression, values = Expression.fit(node, table)
@@ -142,7 +143,8 @@ def fit_variable(node: Node, table: Table) -> Variable:
 def fit_vector(node: Node, table: Table) -> Numeric:
     """Evaluate a response or an offset, which is one number for each row."""
     if isinstance(node, Name):
-        expression, numbers = None, table.numbers(node.name)
+        expression = None
+        numbers = table.numbers(node.name)
     else:
         expression, values = Expression.fit(node, table)
         if values.ndim == 1 and values.dtype.kind in "OUST":
@@ -172,7 +174,8 @@ def _fit_factor(node: Node, expression: Expression | None, values: Any, table: T
         table.check_values(label)
     choice = getattr(values, "attrs", {}).get("contrasts")
     if choice is None:
-        contrasts, names = np.eye(len(levels))[:, 1:], [f"{label}[T.{v}]" for v in levels[1:]]
+        contrasts = np.eye(len(levels))[:, 1:]
+        names = [f"{label}[T.{v}]" for v in levels[1:]]
     else:
         contrasts, names = _chosen_contrasts(choice, label, levels.tolist())
     return Factor(node, expression, given.codes, levels, contrasts, names, bool(given.ordered))

@@ -3,7 +3,7 @@
 import functools
 import warnings
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -32,6 +32,7 @@ from jaxrob.inference.setup.source import Source
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.padding import pad
 from jaxrob.report import plots
+from jaxrob.tables.columns import TableLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -160,7 +161,7 @@ class ConfidenceDistribution:
             raise ValueError(f"low is {low} and high is {high}. Give the smaller first.")
         return float(np.diff(self.cdf([low, high]))[0])
 
-    def tail_influence(self, value: float, data: Any = None) -> pd.Series:
+    def tail_influence(self, value: float, data: TableLike = None) -> pd.Series:
         """The derivative of C(``value``) as a share of the data moves to each row of ``data``.
 
         By default those are the fitted rows.

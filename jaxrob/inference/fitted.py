@@ -34,7 +34,7 @@ class Fitted(Result):
         self._objective = objective
         self._solved = solved
         self._source = source
-        self._observed = source.observed
+        self._observations = source.observations
         self._labels = pd.Index(objective.space.labels)
         self.converged = bool(solved.converged)
         self.nobs = len(source.index)
@@ -61,7 +61,9 @@ class Fitted(Result):
     def loss(self) -> float:
         """S at the estimate."""
         rule = self._source.rule
-        constant = rule.constant * self._observed.weights.sum() if isinstance(rule, BuiltIn) else 0
+        constant = (
+            rule.constant * self._observations.weights.sum() if isinstance(rule, BuiltIn) else 0
+        )
         return float(self._solved.value + constant - self._objective.baseline)
 
     def cov_params(self) -> pd.DataFrame:
@@ -167,7 +169,7 @@ class Fitted(Result):
     def _facts(self) -> dict[str, str]:
         units = self._objective.units
         facts = {
-            "Units" if units.clusters is None else "Rows": self._observed.table.describe_rows()
+            "Units" if units.clusters is None else "Rows": self._observations.table.describe_rows()
         }
         if units.clusters is not None:
             facts["Clusters"] = f"{self.independent_count:,.0f}"

@@ -28,27 +28,29 @@ from jaxrob.inference.setup.user_functions import (
     flattened,
     trace_sampler,
 )
+from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.precision import require_float64
 from jaxrob.numerics.tracing import trace
 from jaxrob.parameters import Space, read_init
 from jaxrob.scores.rules import Rule
+from jaxrob.tables.columns import ColumnLike, TableLike
 from jaxrob.tables.observations import Observations, read_observations
 from jaxrob.tables.sealing import entry_point
 
-RowFunction = Callable[[Parameters, Any], Any]
-Sampler = Callable[[Array, Parameters, Any], Any]
+RowFunction = Callable[[Parameters, PyTree], PyTree]
+Sampler = Callable[[Array, Parameters, PyTree], PyTree]
 
 
 @entry_point
 def fit(
     model: Model,
-    data: Any,
+    data: TableLike,
     *,
     response: str,
     init: Mapping[str, Any],
     score: Rule = scores.log,
-    weights: Any = None,
-    cluster: Any = None,
+    weights: ColumnLike = None,
+    cluster: ColumnLike = None,
     information: str | ExactFunction | None = None,
 ) -> Fit:
     """Minimise a scoring rule, S(θ) = Σ score(model(θ, row), row[response]).
@@ -79,16 +81,16 @@ def fit(
     require_float64()
     space, start = read_init(init)
     with explained("The model"):
-        observed = read_observations(
+        observations = read_observations(
             data, weights, lambda row: model(space.placeholders(), row), response, cluster
         )
 
-    def of_theta(theta: Array, row: Any) -> Any:
+    def of_theta(theta: Array, row: PyTree) -> Any:
         return model(space.named(theta), row)
 
     title = "Scoring rule fit"
     solution = solve_model(
-        title, of_theta, space, start, observed, response, score, information, has_init=True
+        title, of_theta, space, start, observations, response, score, information, has_init=True
     )
     return Fit(*solution)
 
@@ -96,12 +98,12 @@ def fit(
 @entry_point
 def fit_loss(
     loss: RowFunction,
-    data: Any,
+    data: TableLike,
     *,
     init: Mapping[str, Any],
     sample: Sampler | None = None,
-    weights: Any = None,
-    cluster: Any = None,
+    weights: ColumnLike = None,
+    cluster: ColumnLike = None,
     information: str | ExactFunction | None = None,
 ) -> Fit:
     """Minimise S(θ) = Σ loss(θ, row), at the minimum that ``init`` leads to.
@@ -113,7 +115,7 @@ def fit_loss(
     """
     what = "The loss"
 
-    def scalar(p: Parameters, row: Any) -> Array:
+    def scalar(p: Parameters, row: PyTree) -> Array:
         return as_scalar(what, loss(p, row))
 
     read = _UsersFunction.read(what, scalar, data, init, sample, weights, cluster)
@@ -123,12 +125,12 @@ def fit_loss(
 @entry_point
 def fit_composite(
     loglik: RowFunction,
-    data: Any,
+    data: TableLike,
     *,
     init: Mapping[str, Any],
     sample: Sampler | None = None,
-    weights: Any = None,
-    cluster: Any = None,
+    weights: ColumnLike = None,
+    cluster: ColumnLike = None,
     information: str | ExactFunction | None = None,
 ) -> Fit:
     """Maximise a composite log-likelihood, summed over independent clusters.
@@ -138,7 +140,7 @@ def fit_composite(
     cluster. Otherwise this is `fit_loss`, with S = −cℓ.
     """
 
-    def losses(p: Parameters, cluster: Any) -> Array:
+    def losses(p: Parameters, cluster: PyTree) -> Array:
         return -flattened("The log-likelihood", loglik(p, cluster))
 
     read = _UsersFunction.read("The log-likelihood", losses, data, init, sample, weights, cluster)
@@ -149,12 +151,12 @@ def fit_composite(
 @entry_point
 def fit_equations(
     equations: RowFunction,
-    data: Any,
+    data: TableLike,
     *,
     init: Mapping[str, Any],
     sample: Sampler | None = None,
-    weights: Any = None,
-    cluster: Any = None,
+    weights: ColumnLike = None,
+    cluster: ColumnLike = None,
     information: str | None = None,
 ) -> Fit:
     """Solve Σ equations(θ, row) = 0, for an unbiased estimating function with no objective.
@@ -170,13 +172,13 @@ def fit_equations(
     what = "The estimating function"
     size = read_init(init)[0].size
 
-    def values(p: Parameters, row: Any) -> Array:
+    def values(p: Parameters, row: PyTree) -> Array:
         if len(found := flattened(what, equations(p, row))) < size:
             raise ValueError(f"{what} returns {len(found)} values. Give one for each parameter.")
         return found[None]
 
     read = _UsersFunction.read(what, values, data, init, sample, weights, cluster)
-    objective = Equations(read.space, rows_of(read.observed), read.sampler, read.function)
+    objective = Equations(read.space, rows_of(read.observations), read.sampler, read.function)
     return read.fit("Estimating equations", objective, information)
 
 
@@ -185,7 +187,7 @@ class _UsersFunction(NamedTuple):
 
     space: Space
     start: NDArray
-    observed: Observations
+    observations: Observations
     function: Function
     sampler: Function | None
 
@@ -194,36 +196,36 @@ class _UsersFunction(NamedTuple):
         cls,
         what: str,
         function: RowFunction,
-        data: Any,
+        data: TableLike,
         init: Mapping[str, Any],
         sample: Sampler | None,
-        weights: Any,
-        cluster: Any,
+        weights: ColumnLike,
+        cluster: ColumnLike,
     ) -> "_UsersFunction":
         require_float64()
         space, start = read_init(init)
 
-        def reader(row: Any) -> None:
+        def reader(row: PyTree) -> None:
             function(space.placeholders(), row)
             if sample:
                 sample(jax.random.key(0), space.placeholders(), row)
 
         with explained(what):
-            observed = read_observations(data, weights, reader, cluster=cluster)
-            examples = examples_of(space, observed)
+            observations = read_observations(data, weights, reader, cluster=cluster)
+            examples = examples_of(space, observations)
             traced = trace(lambda theta, row: function(space.named(theta), row), *examples)[0]
         sampler = sample and trace_sampler(
             lambda key, theta, row: sample(key, space.named(theta), row), examples
         )
-        return cls(space, start, observed, traced, sampler)
+        return cls(space, start, observations, traced, sampler)
 
     def sum_of(self, loss: Loss) -> SumOfLosses:
-        return SumOfLosses(self.space, rows_of(self.observed), self.sampler, loss)
+        return SumOfLosses(self.space, rows_of(self.observations), self.sampler, loss)
 
     def fit(self, title: str, objective: Objective, information: str | ExactFunction | None) -> Fit:
-        source = Source(title, self.observed, init=self.start)
+        source = Source(title, self.observations, init=self.start)
         return Fit(*solve(with_information(objective, information), self.start, source))
 
 
-def _summed(components: Function, theta: Array, row: Any) -> Array:
+def _summed(components: Function, theta: Array, row: PyTree) -> Array:
     return jnp.sum(components(theta, row))

@@ -26,7 +26,7 @@ from jaxrob.numerics.padding import bucket
 from jaxrob.numerics.precision import require_float64
 from jaxrob.numerics.tracing import trace
 from jaxrob.parameters import Space, read_init
-from jaxrob.tables.columns import column_names, read_table, require_column
+from jaxrob.tables.columns import ColumnLike, TableLike, column_names, read_table, require_column
 from jaxrob.tables.observations import Observations, read_observations
 from jaxrob.tables.pairs import choose_pairs
 from jaxrob.tables.sealing import entry_point
@@ -35,16 +35,16 @@ from jaxrob.tables.sealing import entry_point
 @entry_point
 def fit_pairwise(
     loglik: Callable[[Parameters, Any, Any], Any],
-    data: Any,
+    data: TableLike,
     *,
     init: Mapping[str, Any],
-    cluster: Any = None,
+    cluster: ColumnLike = None,
     coordinates: str | Sequence[str] = (),
     distance: float | None = None,
     pairs: Any = None,
     pair_weights: Any = None,
     sample: Callable[[Array, Parameters, Any], Any] | None = None,
-    weights: Any = None,
+    weights: ColumnLike = None,
     information: str | ExactFunction | None = None,
 ) -> Fit:
     """Maximise Σ loglik(θ, row, other) over pairs of rows in the same cluster.
@@ -71,7 +71,7 @@ def fit_pairwise(
         require_column(name, column_names(data), "coordinates=")
     label = cluster if isinstance(cluster, str) else "cluster"
 
-    def reader(row: Any) -> None:
+    def reader(row: PyTree) -> None:
         loglik(space.placeholders(), row, row)
         for name in coordinates:
             row[name]
@@ -79,27 +79,29 @@ def fit_pairwise(
             sample(jax.random.key(0), space.placeholders(), _WholeColumns(data, row, label))
 
     with explained("The log-likelihood"):
-        observed = read_observations(data, weights, reader, cluster=cluster)
+        observations = read_observations(data, weights, reader, cluster=cluster)
     chosen = choose_pairs(
-        observed.table, observed.codes, coordinates, distance, pairs, pair_weights
+        observations.table, observations.codes, coordinates, distance, pairs, pair_weights
     )
-    units = pairs_of(observed, chosen)
-    theta, row = examples_of(space, observed)
+    units = pairs_of(observations, chosen)
+    theta, row = examples_of(space, observations)
     loss = trace_scalar(
         "The log-likelihood",
         lambda theta, pair: -jnp.asarray(loglik(space.named(theta), *pair)),
         theta,
         (row, row),
     )
-    sampler = sample and _trace_sampler(sample, space, observed, label)
+    sampler = sample and _trace_sampler(sample, space, observations, label)
     objective = with_information(SumOfLosses(space, units, sampler, Loss(loss)), information)
-    return Fit(*solve(objective, start, Source("Pairwise likelihood fit", observed, init=start)))
+    return Fit(
+        *solve(objective, start, Source("Pairwise likelihood fit", observations, init=start))
+    )
 
 
 class _WholeColumns(Mapping[str, Any]):
     """Stands in for the table that a sampler reads, and passes on which columns it reads."""
 
-    def __init__(self, data: Any, row: Any, label: str) -> None:
+    def __init__(self, data: TableLike, row: PyTree, label: str) -> None:
         self.row = row
         self.label = label
         self.count = len(read_table(data, []))
@@ -116,18 +118,18 @@ class _WholeColumns(Mapping[str, Any]):
 
 
 def _trace_sampler(
-    sample: Callable[..., Any], space: Space, observed: Observations, label: str
+    sample: Callable[..., Any], space: Space, observations: Observations, label: str
 ) -> Function:
     """The user's sampler sees no padding, which would repeat a time or a place."""
-    count = len(observed.table)
-    codes = {label: observed.codes} if observed.clusters else {}
+    count = len(observations.table)
+    codes = {label: observations.codes} if observations.clusters else {}
 
     def draw(key: Array, theta: Array, padded: PyTree) -> PyTree:
         table = jax.tree.map(lambda column: column[:count], padded)
         return conformed(sample(key, space.named(theta), table | codes), table)
 
     padded = jax.tree.map(
-        lambda a: jax.ShapeDtypeStruct((bucket(count), *a.shape[1:]), a.dtype), observed.data
+        lambda a: jax.ShapeDtypeStruct((bucket(count), *a.shape[1:]), a.dtype), observations.data
     )
     with explained("The sampler"):
-        return trace(draw, jax.random.key(0), examples_of(space, observed)[0], padded)[0]
+        return trace(draw, jax.random.key(0), examples_of(space, observations)[0], padded)[0]

@@ -33,6 +33,7 @@ from jaxrob.results.batch import Batch
 from jaxrob.results.bootstrap import Bootstrap
 from jaxrob.results.generation import Generator, Replication
 from jaxrob.scores.rules import Rule, Tsallis
+from jaxrob.tables.columns import ColumnLike, TableLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -94,7 +95,7 @@ class Fit(Tested, Replicable):
         count = self.independent_count
         if count == 1:
             lengths = (
-                leaf.shape[1] for leaf in jax.tree.leaves(self._observed.data) if leaf.ndim > 1
+                leaf.shape[1] for leaf in jax.tree.leaves(self._observations.data) if leaf.ndim > 1
             )
             count = self.nobs if self.nobs > 1 else max(lengths, default=1)
         return 2 * self.loss + float(np.log(count)) * self.effective_params
@@ -107,14 +108,14 @@ class Fit(Tested, Replicable):
         title = f"Adjusted log-likelihood ({kind})"
         self._require_every_error()
         objective, solved = adjusted(self._objective, self._minimum(), kind)
-        return LogLikelihood(objective, solved, Source(title, self._observed), self._facts())
+        return LogLikelihood(objective, solved, Source(title, self._observations), self._facts())
 
     def empirical_loglik(self) -> LogLikelihood:
         """The empirical log-likelihood ratio of the clusters' scores or estimating functions."""
         require_choice("statistic", "empirical", statistics_of(self._objective))
         self._require_every_error()
         objective, solved = empirical.surface(self._objective, self._estimate().solved, False)
-        source = Source("Empirical likelihood", self._observed)
+        source = Source("Empirical likelihood", self._observations)
         return LogLikelihood(objective, jax.device_get(solved), source, self._facts())
 
     @property
@@ -122,7 +123,7 @@ class Fit(Tested, Replicable):
         """How much each row counts, from 1 towards 0."""
         return self._robustness.weights()
 
-    def influence(self, data: Any = None) -> pd.DataFrame:
+    def influence(self, data: TableLike = None) -> pd.DataFrame:
         """The influence function −(K/n)⁻¹s at each row of ``data``, by default the fitted rows."""
         return self._shown(self._robustness.influence(data).T).T
 
@@ -166,7 +167,12 @@ class Fit(Tested, Replicable):
         )
 
     def estimator(
-        self, y: Any = None, *, score: Rule | None = None, weights: Any = None, search: bool = True
+        self,
+        y: Any = None,
+        *,
+        score: Rule | None = None,
+        weights: ColumnLike = None,
+        search: bool = True,
     ) -> Estimate:
         """Fit again, as a pure function that works under ``jit``, ``vmap`` and ``grad``.
 
@@ -180,14 +186,14 @@ class Fit(Tested, Replicable):
         if y is not None or weights is not None:
             self._require_every_estimate()
         if weights is not None:
-            shape = self._observed.weights.shape
+            shape = self._observations.weights.shape
             weights = fitted_rows(
-                weights, self._observed.table.kept, shape, "weights", batched=False
+                weights, self._observations.table.kept, shape, "weights", batched=False
             )
             objective = replace(objective, units=objective.units.reweighted(weights.astype(float)))
         if y is not None:
             outcomes = resampling.read_outcomes(
-                y, self._observed, objective.units.response, batched=False
+                y, self._observations, objective.units.response, batched=False
             )
             objective = objective.with_outcomes(outcomes)
         return Estimate(
@@ -202,7 +208,7 @@ class Fit(Tested, Replicable):
         ``params`` replaces some of the estimates. A fit with no way to sample resamples its units.
         """
         theta = self._require_every_estimate().theta
-        return simulating.simulate(self._objective, theta, self._observed, count, seed, params)
+        return simulating.simulate(self._objective, theta, self._observations, count, seed, params)
 
     def generator(self, params: Mapping[str, Any] | None = None) -> Generator:
         """The model as a pure function: ``generator().draw(key)`` is one row of `simulate`."""
@@ -213,7 +219,7 @@ class Fit(Tested, Replicable):
         """Fit each of many responses or data sets, stacked as `simulate` returns them."""
         require_float64()
         response = self._objective.units.response
-        outcomes = resampling.read_outcomes(y, self._observed, response, batched=True)
+        outcomes = resampling.read_outcomes(y, self._observations, response, batched=True)
         return resampling.refit(self._objective, self._require_every_estimate(), outcomes, search)
 
     def bootstrap(self, count: int, *, seed: int = 0) -> Bootstrap:
@@ -227,7 +233,8 @@ class Fit(Tested, Replicable):
 
     def replication(self) -> Replication:
         """What a study needs to repeat this fit on other outcomes."""
-        objective, source = self._objective, self._source
+        objective = self._objective
+        source = self._source
 
         def refit(y: PyTree, search: bool) -> Estimate:
             """From the user's own start, which decides where a loss with several minima ends."""
@@ -239,11 +246,11 @@ class Fit(Tested, Replicable):
 
         name = objective.units.response
         return Replication(
-            outcomes=self._observed.data if name is None else self._observed.data[name],
-            kept=self._observed.table.kept,
+            outcomes=self._observations.data if name is None else self._observations.data[name],
+            kept=self._observations.table.kept,
             refit=refit,
             inverse=None if name is None else Inverse(name),
-            weights=self._observed.weights,
+            weights=self._observations.weights,
             is_repeatable=not (source.is_rule_chosen or objective.space.undetermined),
             is_revised=True,
         )

@@ -26,7 +26,7 @@ _SHARED_DF = 6  # decimals to which degrees of freedom agree, to share one quant
 _NO_VARIANCE = 1e-10  # an eigenvalue of the correlations that is only rounding
 
 
-class Family(NamedTuple):
+class Comparisons(NamedTuple):
     """Some differences among ``means`` means, as rows of a table of t tests."""
 
     tests: pd.DataFrame
@@ -34,19 +34,21 @@ class Family(NamedTuple):
     means: int
 
 
-def adjusted(family: Family, coefficients: Coefficients, adjust: str, alpha: float) -> pd.DataFrame:
+def adjusted(
+    comparisons: Comparisons, coefficients: Coefficients, adjust: str, alpha: float
+) -> pd.DataFrame:
     """Its table, with other p-values and intervals. A row that has no test does not count."""
-    is_tested = family.tests["p"].notna().to_numpy()
+    is_tested = comparisons.tests["p"].notna().to_numpy()
     count = int(is_tested.sum())
-    if adjust == "none" or not count or len(family.tests) == 1:
-        return family.tests
+    if adjust == "none" or not count or len(comparisons.tests) == 1:
+        return comparisons.tests
     columns = ["estimate", "se", "df", "t", "p"]
-    estimates, errors, df, t, pvalues = family.tests.loc[is_tested, columns].to_numpy().T
+    estimates, errors, df, t, pvalues = comparisons.tests.loc[is_tested, columns].to_numpy().T
     distinct, which = np.unique(df.round(_SHARED_DF), return_inverse=True)
     if adjust == "tukey":
-        pvalues, quantiles = _tukey(t, df, distinct, family.means, alpha)
+        pvalues, quantiles = _tukey(t, df, distinct, comparisons.means, alpha)
     elif adjust == "dunnett":
-        largest = _LargestT.of(coefficients.correlations(family.contrasts[is_tested]))
+        largest = _LargestT.of(coefficients.correlations(comparisons.contrasts[is_tested]))
         pvalues = np.array(list(map(largest.tail, t, df)))
         quantiles = np.array([largest.quantile(alpha, one) for one in distinct])
     else:
@@ -54,7 +56,7 @@ def adjusted(family: Family, coefficients: Coefficients, adjust: str, alpha: flo
         pvalues = _holm(pvalues) if adjust == "holm" else np.minimum(count * pvalues, 1.0)
         quantiles = t_quantile(alpha / count, distinct)
     margins = errors * quantiles[which] / coefficients.uncertainty.t_factor
-    table = family.tests.copy()
+    table = comparisons.tests.copy()
     new = np.column_stack([pvalues, estimates - margins, estimates + margins])
     table.loc[is_tested, ["p", "lower", "upper"]] = new
     return table

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,15 @@ from numpy.typing import NDArray
 from jaxrob.formulas.fixed import FixedPart, columns_of, predictors, read_new_rows
 from jaxrob.formulas.terms import Formula
 from jaxrob.results.generation import Replication
-from jaxrob.tables.columns import Table, column_names, require_column, row_labels, spread_over
+from jaxrob.tables.columns import (
+    ColumnLike,
+    Table,
+    TableLike,
+    column_names,
+    require_column,
+    row_labels,
+    spread_over,
+)
 from jaxrob.tables.groups import Grouping
 from jaxrob.tables.observations import read_clustered
 
@@ -35,7 +42,7 @@ class Design:
         """For outcomes that are the values of this formula's left side."""
         return replication.of_formula(self.fixed.response, self.table, self.predictors)
 
-    def rows(self, data: Any, also: Sequence[str] = ()) -> "DesignRows":
+    def rows(self, data: TableLike, also: Sequence[str] = ()) -> "DesignRows":
         """The fixed part for ``data``, or for the fitted rows. It ``also`` reads other columns."""
         if data is None:
             kept = np.ones(len(self.table), bool)
@@ -67,9 +74,9 @@ class DesignRows:
 
 def read_design(
     parts: Formula,
-    data: Any,
-    weights: Any,
-    cluster: Any,
+    data: TableLike,
+    weights: ColumnLike,
+    cluster: ColumnLike,
     reserved: Mapping[str, str],
     also: Sequence[str] = (),
 ) -> Design:

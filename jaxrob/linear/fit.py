@@ -16,6 +16,7 @@ from jaxrob.linear.responses import Response
 from jaxrob.linear.scales import Scales
 from jaxrob.report.summary import ResultTable
 from jaxrob.results.base import Replicable
+from jaxrob.tables.columns import TableLike
 
 
 class FormulaFit(Replicable):
@@ -73,7 +74,7 @@ class FormulaFit(Replicable):
         """
         return MarginalMeans.of(self._coefficients, self._scales, by, at, slope, scale, alpha)
 
-    def predict(self, data: Any = None, *, scale: str | None = None) -> pd.Series:
+    def predict(self, data: TableLike = None, *, scale: str | None = None) -> pd.Series:
         """The mean of the left side for each row of ``data``, by default the fitted table.
 
         ``scale="link"`` gives the linear predictor, and "response" also undoes a left side like
@@ -83,7 +84,7 @@ class FormulaFit(Replicable):
 
     def predict_interval(
         self,
-        data: Any = None,
+        data: TableLike = None,
         *,
         kind: str = "confidence",
         alpha: float = 0.05,
@@ -116,7 +117,7 @@ class FormulaFit(Replicable):
     def _scales(self) -> Scales:
         return Scales(self._response.link, self._design)
 
-    def _prediction(self, data: Any) -> Prediction:
+    def _prediction(self, data: TableLike) -> Prediction:
         rows = self._design.rows(data)
         linear = rows.offset + self._coefficients.estimates(rows.matrix)
         return Prediction(rows, linear, self._scales)

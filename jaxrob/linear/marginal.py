@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from jaxrob.checks import require_choice, require_probability
 from jaxrob.formulas.fixed import listed
 from jaxrob.formulas.grid import Averages, Grid
-from jaxrob.linear.adjustments import ADJUSTMENTS, Family, adjusted
+from jaxrob.linear.adjustments import ADJUSTMENTS, Comparisons, adjusted
 from jaxrob.linear.coefficients import Coefficients
 from jaxrob.linear.contrasts import level_fact, notes_on
 from jaxrob.linear.scales import IDENTITY, Scale, Scales
@@ -111,8 +111,8 @@ class MarginalMeans(Summarised):
             ]
             contrasts, shifts = self._differences(positions[first], positions[second])
             tests = self._coefficients.t_tests(contrasts, labels, self.alpha, shifts)
-            family = Family(tests, contrasts, len(levels))
-            tables[group] = adjusted(family, self._coefficients, adjust, self.alpha)
+            comparisons = Comparisons(tests, contrasts, len(levels))
+            tables[group] = adjusted(comparisons, self._coefficients, adjust, self.alpha)
         table = pd.concat(tables, names=[*_names(by), "contrast"]) if by else tables[()]
         if table.empty:
             raise ValueError("There is only one row in each group, so nothing to compare.")
@@ -231,10 +231,10 @@ def _compared(levels: pd.Index, control: Any, against_one: bool) -> tuple[NDArra
     return others, np.full(len(others), place)
 
 
-def _describe(adjust: str, families: Iterable[pd.DataFrame], by: list[str]) -> str:
+def _describe(adjust: str, groups: Iterable[pd.DataFrame], by: list[str]) -> str:
     if adjust == "none":
         return "none"
-    sizes = sorted({int(family["p"].count()) for family in families})
+    sizes = sorted({int(comparisons["p"].count()) for comparisons in groups})
     count = " or ".join(map(str, sizes)) + (" comparison" if sizes == [1] else " comparisons")
     within = f" in each {' and '.join(by)}" if by else ""
     return f"{ADJUSTMENTS[adjust]}, for {count}{within}"

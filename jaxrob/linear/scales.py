@@ -20,6 +20,7 @@ from jaxrob.numerics.arrays import TINY
 from jaxrob.numerics.ranges import expit
 
 _DERIVATIVE_STEP = 1e-6  # relative; it balances rounding against curvature
+_ROUNDING = 1e-9
 
 
 class Link(NamedTuple):
@@ -125,8 +126,7 @@ class Scales:
         # That is so of any exponential map, which equal steps multiply by equal factors.
         with np.errstate(all="ignore"):
             growths = np.diff(np.log(scale(np.arange(-1.0, 3.0))))
-        if not (
-            np.isfinite(growths).all() and growths[0] and np.allclose(growths, growths[0], 1e-9, 0)
-        ):
+        is_finite = np.isfinite(growths).all()
+        if not (is_finite and np.ptp(growths) < _ROUNDING * abs(growths[0])):
             return None
         return Scale("ratios", (Step(functools.partial(np.multiply, growths[0])), Step(np.exp)))

@@ -19,6 +19,7 @@ from jaxrob.linear.separation import Separation, separated_rows
 from jaxrob.linear.whitening import whitening
 from jaxrob.numerics.arrays import PyTree, Values, for_kernel
 from jaxrob.parameters import Space, read_init
+from jaxrob.tables.columns import ColumnLike, TableLike
 from jaxrob.tables.observations import Observations
 
 _CERTAIN = 50.0  # a linear predictor at which a response is as good as certain, on any link
@@ -26,9 +27,9 @@ _CERTAIN = 50.0  # a linear predictor at which a response is as good as certain,
 
 @dataclass(frozen=True)
 class WhitenedDesign(Design):
-    """Its ``observed`` rows have the whitened columns "x", an "offset" and a response "y"."""
+    """Its ``observations`` rows have the whitened columns "x", an "offset" and a response "y"."""
 
-    observed: Observations
+    observations: Observations
     triangle: NDArray  # the R of the QR factorisation of "x"
     basis: NDArray | None  # the formula's coefficients are this times those of "x"
     separation: Separation | None = None
@@ -37,9 +38,9 @@ class WhitenedDesign(Design):
     def read(
         cls,
         formula: str,
-        data: Any,
-        weights: Any,
-        cluster: Any,
+        data: TableLike,
+        weights: ColumnLike,
+        cluster: ColumnLike,
         reserved: tuple[str, ...],
         also: Sequence[str] = (),
     ) -> "WhitenedDesign":
@@ -56,13 +57,13 @@ class WhitenedDesign(Design):
         fixed = design.fixed
         x, triangle, basis = _whitened(fixed.values, fixed.aliasing.products)
         rows = {"x": x, "offset": fixed.offset(), "y": fixed.y}
-        observed = Observations(rows, design.weights, design.table, design.clusters)
-        return cls(**vars(design), observed=observed, triangle=triangle, basis=basis)
+        observations = Observations(rows, design.weights, design.table, design.clusters)
+        return cls(**vars(design), observations=observations, triangle=triangle, basis=basis)
 
     @property
     def leverages(self) -> NDArray:
         """The diagonal of the hat matrix."""
-        return np.sum((self.observed.data["x"] @ np.linalg.inv(self.triangle)) ** 2, axis=1)
+        return np.sum((self.observations.data["x"] @ np.linalg.inv(self.triangle)) ** 2, axis=1)
 
     @property
     def names(self) -> list[str]:
@@ -103,14 +104,14 @@ class WhitenedDesign(Design):
 
     def least_squares(self, values: NDArray) -> NDArray:
         """The coefficients of "x" that fit ``values`` less the offset."""
-        right = (values - self.observed.data["offset"]) @ self.observed.data["x"]
+        right = (values - self.observations.data["offset"]) @ self.observations.data["x"]
         return np.linalg.solve(self.triangle, np.linalg.solve(self.triangle.T, right))
 
     def without_separated(self, sides: NDArray) -> "WhitenedDesign | None":
         """The design in the limit where separated rows are certain, if there are any."""
-        counted = self.observed.weights > 0
+        counted = self.observations.weights > 0
         rows = ~counted
-        rows[counted] = separated_rows(self.observed.data["x"][counted], sides[counted])
+        rows[counted] = separated_rows(self.observations.data["x"][counted], sides[counted])
         if not rows[counted].any():
             return None
         if rows.all() or not self.fixed.values[~rows].any():
@@ -122,14 +123,16 @@ class WhitenedDesign(Design):
         x = np.zeros((len(rows), separation.aliasing.kept.sum()))
         others = self.fixed.values[np.ix_(~rows, separation.aliasing.kept)]
         x[~rows], triangle, basis = _whitened(others, separation.aliasing.products)
-        offset = np.where(rows, _CERTAIN * sides, self.observed.data["offset"])
-        observed = replace(self.observed, data=self.observed.data | {"x": x, "offset": offset})
+        offset = np.where(rows, _CERTAIN * sides, self.observations.data["offset"])
+        observations = replace(
+            self.observations, data=self.observations.data | {"x": x, "offset": offset}
+        )
         return replace(
-            self, observed=observed, triangle=triangle, basis=basis, separation=separation
+            self, observations=observations, triangle=triangle, basis=basis, separation=separation
         )
 
-    def new_observations(self, data: Any) -> Observations:
-        """Other rows with their responses, in the form of `observed`."""
+    def new_observations(self, data: TableLike) -> Observations:
+        """Other rows with their responses, in the form of `observations`."""
         rows = self.rows(data, also=self.fixed.response.columns)
         x = rows.matrix
         offset = rows.offset

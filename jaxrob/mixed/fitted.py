@@ -30,6 +30,7 @@ from jaxrob.report.summary import interval_table
 from jaxrob.results.generation import Generator, Replication
 from jaxrob.results.tests import TestResult
 from jaxrob.results.uncertainty import Uncertainty
+from jaxrob.tables.columns import TableLike
 
 NOT_CONVERGED = (
     "The fit did not converge: the scoring equations do not hold, so its numbers are not "
@@ -170,7 +171,8 @@ class MixedFitted(FormulaFit):
     def influence(self, group: str | None = None) -> Influence:
         """The coefficients' change and Cook's distance, for each row or level of ``group``."""
         self._require_convergence()
-        prepared, solved = self._prepared, self._solved
+        prepared = self._prepared
+        solved = self._solved
         names = self._design.fixed.names
         if group is None:
             changes = self._in_row_order(influence.row_changes(prepared, solved, self._details))
@@ -195,7 +197,7 @@ class MixedFitted(FormulaFit):
 
     def predict(
         self,
-        data: Any = None,
+        data: TableLike = None,
         *,
         random: bool = True,
         new_levels: bool = False,
@@ -212,7 +214,7 @@ class MixedFitted(FormulaFit):
 
     def predict_interval(
         self,
-        data: Any = None,
+        data: TableLike = None,
         *,
         kind: str = "confidence",
         alpha: float = 0.05,

@@ -27,6 +27,7 @@ from jaxrob.numerics.precision import require_float64
 from jaxrob.progress import watching
 from jaxrob.scores.psi import Identity
 from jaxrob.status import Status
+from jaxrob.tables.columns import ColumnLike, TableLike
 from jaxrob.tables.sealing import entry_point
 
 _METHODS = ("calibrated", "DAStau", "DASvar", "REML")
@@ -36,10 +37,10 @@ _LEAST_PILOT_WEIGHT = 1e-12  # keeps a level whose rows are all outlying in the 
 @entry_point
 def fit_mixed(
     formula: str,
-    data: Any,
+    data: TableLike,
     *,
     method: str = "calibrated",
-    weights: Any = None,
+    weights: ColumnLike = None,
     psi: str | Callable[[Any], Any] = "smoothed_huber",
     tuning: str | float | Mapping[str, str | float] = "default",
     design_weights: bool = False,

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
@@ -20,6 +19,7 @@ from jaxrob.mixed.variances import VarianceTest, variance_test
 from jaxrob.report.summary import Summary, interval_columns, interval_table
 from jaxrob.results.answers import Answers
 from jaxrob.results.tests import TestResult
+from jaxrob.tables.columns import ColumnLike
 
 
 class MixedFit(MixedFitted):
@@ -27,7 +27,7 @@ class MixedFit(MixedFitted):
 
     _sandwich_by = ""  # the clusters, if its standard errors are a sandwich's
 
-    def with_sandwich(self, cluster: Any = None) -> "MixedFit":
+    def with_sandwich(self, cluster: ColumnLike = None) -> "MixedFit":
         """This fit, with standard errors and tests that hold if the random part is wrong.
 
         ``cluster`` is a grouping factor's name or a label for each row. By default it is the

@@ -40,8 +40,8 @@ def equicorrelated(
     """
     require_float64()
     is_full = require_choice("likelihood", likelihood, ("pairwise", "full")) == "full"
-    observed = read_matrix(matrix)
-    values = observed.data
+    observations = read_matrix(matrix)
+    values = observations.data
     size = values.shape[1]
     if size < 2 or not np.ptp(values, axis=1).any() or not np.ptp(values.mean(axis=1)):
         raise ValueError(
@@ -57,8 +57,8 @@ def equicorrelated(
         else Loss(Partial(_pairwise_loss), Partial(_pair_losses))
     )
     exact = Exact(Partial(_exact, Loss(loss.function)))
-    objective = SumOfLosses(space, rows_of(observed), Partial(_sample), loss, exact)
-    source = Source(f"Equicorrelated normal: {likelihood} likelihood", observed)
+    objective = SumOfLosses(space, rows_of(observations), Partial(_sample), loss, exact)
+    source = Source(f"Equicorrelated normal: {likelihood} likelihood", observations)
     return Fit(*solve(with_information(objective, information), start, source))
 
 

@@ -1,7 +1,6 @@
 """A stationary Gaussian random field, by the likelihood of its near pairs."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,11 +20,14 @@ from jaxrob.models.predicting import PairModel, PredictingFit
 from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.precision import require_float64
 from jaxrob.parameters import positive
+from jaxrob.tables.columns import ColumnLike, TableLike
 from jaxrob.tables.pairs import choose_pairs, places_of
 from jaxrob.tables.sealing import entry_point
 
 _MOST_SITES = 4000  # for the dense covariance that J and the sampler need
 _NEIGHBOURS = 8  # as on a square grid; farther pairs add little, and can cost efficiency
+_EXACT_FIT = 1e-24  # of the response's mean square; residuals that small are only rounding
+_JITTER = 1e-10  # on the diagonal, as a smooth field's covariance is singular to rounding
 _CORRELATIONS = {
     "exponential": lambda d: jnp.exp(-d),
     "matern32": lambda d: (1 + d) * jnp.exp(-d),
@@ -37,13 +39,13 @@ _CORRELATIONS = {
 @entry_point
 def gaussian_field(
     formula: str,
-    data: Any,
+    data: TableLike,
     *,
     coordinates: str | Sequence[str],
     distance: float | None = None,
     correlation: str = "exponential",
     nugget: bool = False,
-    cluster: Any = None,
+    cluster: ColumnLike = None,
     information: str | ExactFunction | None = None,
 ) -> PredictingFit:
     """A linear mean, and the covariance "sigma2"·c(d / "range") between places d apart.
@@ -63,25 +65,25 @@ def gaussian_field(
     shape = Partial(_CORRELATIONS[require_choice("correlation", correlation, _CORRELATIONS)])
     names = [coordinates] if isinstance(coordinates, str) else list(coordinates)
     design = WhitenedDesign.read(formula, data, None, cluster, ("sigma2", "range", "nugget"), names)
-    observed = design.observed
-    rows = observed.data
-    codes = observed.codes
-    is_small = len(observed.table) <= _MOST_SITES
+    observations = design.observations
+    rows = observations.data
+    codes = observations.codes
+    is_small = len(observations.table) <= _MOST_SITES
     if not is_small and cluster is None and not callable(information):
         raise ValueError(
             f"A single field may have {_MOST_SITES:,} places, and this has {len(codes):,}. "
             "Give distant blocks as cluster=, or use fit_pairwise with a sampler of your own."
         )
-    places = places_of(observed.table, names)
+    places = places_of(observations.table, names)
     distance = _usual_distance(places, codes) if distance is None else distance
-    pairs = choose_pairs(observed.table, codes, names, distance)
+    pairs = choose_pairs(observations.table, codes, names, distance)
     gaps = np.linalg.norm(places[pairs.rows[:, 0]] - places[pairs.rows[:, 1]], axis=1)
     if not nugget and not gaps.all():
-        first, second = observed.table.index[pairs.rows[gaps.argmin()]]
+        first, second = observations.table.index[pairs.rows[gaps.argmin()]]
         raise ValueError(f"Rows {first} and {second} are at the same place. Use nugget=True.")
     beta = design.least_squares(rows["y"])
     residuals = rows["y"] - linear_predictor(beta, rows)
-    if (variance := residuals.var()) <= 1e-24 * np.mean(rows["y"] ** 2):
+    if (variance := residuals.var()) <= _EXACT_FIT * np.mean(rows["y"] ** 2):
         raise ValueError(
             f"The mean fits {design.parts.response.label!r} exactly, so there is no field."
         )
@@ -134,8 +136,7 @@ def _covariance(shape: Function, theta: Array, rows: PyTree) -> Array:
 
 def _sample(shape: Function, key: Array, theta: Array, rows: PyTree) -> Array:
     covariance = _covariance(shape, theta, rows)
-    # A smooth field's covariance is singular to rounding.
-    root = jnp.linalg.cholesky(covariance * (1 + 1e-10 * jnp.eye(len(covariance))))
+    root = jnp.linalg.cholesky(covariance * (1 + _JITTER * jnp.eye(len(covariance))))
     return linear_predictor(theta, rows) + root @ jax.random.normal(key, (len(root),))
 
 

@@ -68,7 +68,8 @@ class PredictingFit(Fit, FormulaFit):
     @functools.cached_property
     def _coefficients(self) -> Coefficients:
         self._require_convergence()
-        design, solved = self._design, self._solved
+        design = self._design
+        solved = self._solved
         # A column that separation takes out of the fit has a coefficient of zero.
         transform = np.zeros((len(design.fixed.names), len(solved.theta)))
         transform[np.isin(design.fixed.names, design.names)] = self._contrasts[: len(design.names)]
@@ -120,13 +121,13 @@ class PairModel(NamedTuple):
         information: str | ExactFunction | None,
     ) -> PredictingFit:
         """From the start ``beta``."""
-        observed = replace(design.observed, data=design.observed.data | self.columns)
-        units = pairs_of(observed, pairs, "y")
-        is_real = np.arange(len(units.data["y"])) < len(observed.table)
+        observations = replace(design.observations, data=design.observations.data | self.columns)
+        units = pairs_of(observations, pairs, "y")
+        is_real = np.arange(len(units.data["y"])) < len(observations.table)
         units = replace(units, data=units.data | {"real": 1.0 * is_real})
         space, start = design.parameters(beta, self.init)
-        has_leverage = np.bincount(observed.codes, design.leverages).max() > _DECISIVE
+        has_leverage = np.bincount(observations.codes, design.leverages).max() > _DECISIVE
         objective = SumOfLosses(space, units, self.sampler, Loss(self.loss), self.exact)
         settled = with_information(objective, information, has_leverage)
-        solution = solve(settled, start, Source(self.title, observed))
+        solution = solve(settled, start, Source(self.title, observations))
         return PredictingFit(solution, design, self.response_of)

@@ -1,7 +1,6 @@
 """The multivariate probit model, by pairwise likelihood."""
 
 from statistics import NormalDist
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +20,7 @@ from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.bivariate import bivariate_normal_logcdf
 from jaxrob.numerics.precision import require_float64
 from jaxrob.parameters import BoundedStart, between
-from jaxrob.tables.columns import Table
+from jaxrob.tables.columns import ColumnLike, Table, TableLike
 from jaxrob.tables.groups import Grouping
 from jaxrob.tables.pairs import choose_pairs
 from jaxrob.tables.sealing import entry_point
@@ -33,14 +32,14 @@ _START = 0.3  # of a correlation; at 0 an ar1 series would have no slope beyond 
 @entry_point
 def pairwise_probit(
     formula: str,
-    data: Any,
+    data: TableLike,
     *,
-    cluster: Any,
+    cluster: ColumnLike,
     correlation: str = "exchangeable",
     time: str | None = None,
     lag: float | None = None,
     pair_weights: str | None = None,
-    weights: Any = None,
+    weights: ColumnLike = None,
     information: str | ExactFunction | None = "empirical",
 ) -> PredictingFit:
     """Binary responses with P(Y = 1, Y′ = 1) = Φ₂(xᵀβ, x′ᵀβ; ρ) for each pair in a cluster.
@@ -63,24 +62,24 @@ def pairwise_probit(
         raise ValueError("Give cluster=, and time= too for a lag or a correlation that needs one.")
     times = [] if time is None else [time]
     design = WhitenedDesign.read(formula, data, weights, cluster, ("rho",), times)
-    observed = design.observed
-    y = observed.data["y"]
+    observations = design.observations
+    y = observations.data["y"]
     is_other = (y != 0) & (y != 1)
     if is_other.any():
         row = is_other.argmax()
         raise ValueError(
-            f"The response is {y[row]:g} in row {observed.table.index[row]}. Code it as 0 or 1."
+            f"The response is {y[row]:g} in row {observations.table.index[row]}. Code it as 0 or 1."
         )
     if np.ptp(y) == 0:
         raise ValueError(
             f"The response {design.parts.response.label!r} is constant. Give both values."
         )
-    codes = observed.codes
-    pairs = choose_pairs(observed.table, codes, times, lag, weights=pair_weights)
+    codes = observations.codes
+    pairs = choose_pairs(observations.table, codes, times, lag, weights=pair_weights)
     columns = {"cluster": codes}
     init = {"rho": between(-1, 1, _START)}
     if time is not None and correlation != "exchangeable":
-        columns["time"], init = _read_times(observed.table, time, pairs.rows, correlation)
+        columns["time"], init = _read_times(observations.table, time, pairs.rows, correlation)
     rho_of, latent = map(Partial, _STRUCTURES[correlation])
     # A line through the probit of the mean, with the slope that the probit has there.
     share = y.mean()

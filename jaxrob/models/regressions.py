@@ -1,7 +1,7 @@
 """Robust regression from a formula."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +21,7 @@ from jaxrob.numerics.arrays import TINIEST, TINY, PyTree
 from jaxrob.numerics.precision import require_float64
 from jaxrob.parameters import positive
 from jaxrob.scores.rules import Rule
+from jaxrob.tables.columns import ColumnLike, TableLike
 from jaxrob.tables.sealing import entry_point
 
 USUAL_EFFICIENCY = 0.9
@@ -83,12 +84,12 @@ _FAMILIES = {
 @entry_point
 def regression(
     formula: str,
-    data: Any,
+    data: TableLike,
     *,
     family: str = "normal",
     score: Rule | None = None,
-    weights: Any = None,
-    cluster: Any = None,
+    weights: ColumnLike = None,
+    cluster: ColumnLike = None,
     information: str | None = None,
 ) -> PredictingFit:
     """Regression by a scoring rule; by default Tsallis's, at 90% efficiency for the coefficients.
@@ -104,7 +105,7 @@ def regression(
     require_float64()
     chosen = _FAMILIES[require_choice("family", family, _FAMILIES)]
     design = WhitenedDesign.read(formula, data, weights, cluster, chosen.further)
-    rows = design.observed.data
+    rows = design.observations.data
     if np.ptp(rows["y"]) == 0 and not rows["offset"].any():
         raise ValueError(
             f"The response {design.parts.response.label!r} is constant, so there is nothing to fit."
@@ -117,7 +118,7 @@ def _fit(
     design: WhitenedDesign, family: str, score: Rule | None, information: str | None
 ) -> PredictingFit:
     chosen = _FAMILIES[family]
-    rows = design.observed.data
+    rows = design.observations.data
     linearised = chosen.linearised(rows["y"])
     beta = design.least_squares(linearised)
     # Even an exact fit needs a start that is inside the range of a scale or a shape.
@@ -137,7 +138,7 @@ def _fit(
         Partial(_model, Partial(chosen.distribution)),
         space,
         start,
-        design.observed,
+        design.observations,
         "y",
         score,
         information,

@@ -35,7 +35,7 @@ def two_sample(x: Any, y: Any, *, score: Rule | None = None, information: str | 
     >>> print(round(fit.params["difference"], 1))
     1.0
     """
-    observed, (first, second) = _read({"x": x, "y": y}, fewest=3)
+    observations, (first, second) = _read({"x": x, "y": y}, fewest=3)
 
     def model(theta: Array, row: PyTree) -> families.Normal:
         difference, mean, *sigmas = theta
@@ -47,7 +47,7 @@ def two_sample(x: Any, y: Any, *, score: Rule | None = None, information: str | 
         "sigma_x": positive(first.std()),
         "sigma_y": positive(second.std()),
     }
-    return _fit("Two normal samples", model, init, observed, score or NORMAL_RULE, information)
+    return _fit("Two normal samples", model, init, observations, score or NORMAL_RULE, information)
 
 
 @entry_point
@@ -65,7 +65,9 @@ def auc(
     followed by the cases; new rows have the response "y", and "second" is 1 for a case.
     """
     is_normal = require_choice("family", family, ("normal", "exponential")) == "normal"
-    observed, (first, second) = _read({"controls": controls, "cases": cases}, fewest=2 + is_normal)
+    observations, (first, second) = _read(
+        {"controls": controls, "cases": cases}, fewest=2 + is_normal
+    )
 
     def normal(theta: Array, row: PyTree) -> families.Normal:
         area, mean, *sigmas = theta
@@ -82,7 +84,7 @@ def auc(
         init = {"auc": init["auc"], "mean_controls": first.mean(), **spreads}
     score = score or scores.tsallis(efficiency=USUAL_EFFICIENCY, target="auc")
     model = normal if is_normal else exponential
-    return _fit(f"AUC of two {family} samples", model, init, observed, score, information)
+    return _fit(f"AUC of two {family} samples", model, init, observations, score, information)
 
 
 def _either(row: PyTree, first: Array, second: Array) -> Array:
@@ -111,11 +113,11 @@ def _fit(
     title: str,
     model: Function,
     init: dict[str, Any],
-    observed: Observations,
+    observations: Observations,
     score: Rule,
     information: str | None,
 ) -> Fit:
-    samples = observed.data["second"][:, None] == [0, 1]
+    samples = observations.data["second"][:, None] == [0, 1]
     return Fit(
-        *solve_model(title, model, *read_init(init), observed, "y", score, information, samples)
+        *solve_model(title, model, *read_init(init), observations, "y", score, information, samples)
     )

@@ -29,7 +29,8 @@ class Fingerprint(NamedTuple):
     @classmethod
     def of(cls, jaxpr: Any, orders: int = _ORDERS) -> "Fingerprint":
         """Of a jaxpr, and of that many orders of its own derivative rules."""
-        constants, hidden = list[bytes](), list[Any]()
+        constants = list[bytes]()
+        hidden = list[Any]()
         for program in _programs(jaxpr):
             constants += map(as_bytes, _constants(program))
             for equation in program.eqns:

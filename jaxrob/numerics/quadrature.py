@@ -44,7 +44,8 @@ def normal_points(dimension: int, count: int) -> tuple[NDArray, NDArray]:
     """Points with exact second moments, for even functions of a standard normal vector."""
     from scipy.special import ndtri
 
-    uniform, widening = sobol(dimension, count), 1.2  # more points in the tails, with less mass
+    uniform = sobol(dimension, count)
+    widening = 1.2  # more points in the tails, with less mass
     uniform[0] = (1 + uniform[0]) / 2
     points = widening * ndtri(uniform)
     mass = np.exp(-np.sum(points**2, axis=0) * (1 - widening**-2) / 2)
@@ -57,7 +58,8 @@ def normal_points(dimension: int, count: int) -> tuple[NDArray, NDArray]:
 def half_line_rule() -> tuple[NDArray, NDArray]:
     """Nodes and widths on (0, ∞) for a function of scale 1, with a normal tail or a heavy one."""
     steps = np.arange(-15, 57) * 0.2
-    inner, outer = np.exp(-steps), np.exp(0.7 * (steps - 7))
+    inner = np.exp(-steps)
+    outer = np.exp(0.7 * (steps - 7))
     nodes = np.exp(0.35 * steps - inner + outer)
     return nodes, 0.2 * nodes * (0.35 + inner + 0.7 * outer)
 

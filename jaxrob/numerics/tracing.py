@@ -65,7 +65,9 @@ class Traced:
 def trace(function: Callable[..., Any], *examples: Any) -> tuple[Traced, Any]:
     """``function`` as it is now, for arguments shaped like ``examples``; and its result's shape."""
     closed, shape = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*examples)
-    jaxpr, numbers, slots = closed.jaxpr, [], []
+    jaxpr = closed.jaxpr
+    numbers = []
+    slots = []
 
     def lift(value: Any) -> Any:
         if not (hasattr(value, "val") and value.aval.shape == () and value.aval.dtype == float):

@@ -71,7 +71,8 @@ def pvalues(draws: Draws, target: str) -> "Figure":
 def _panels(titles: Collection[Any], height: float, **shared: Any) -> tuple["Figure", list["Axes"]]:
     from matplotlib import pyplot
 
-    across, down = min(len(titles), _ACROSS), -(-len(titles) // _ACROSS)
+    across = min(len(titles), _ACROSS)
+    down = -(-len(titles) // _ACROSS)
     size = 2 + 2.8 * across, height * down
     figure, grid = pyplot.subplots(
         down, across, figsize=size, layout="constrained", squeeze=False, **shared

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxrob.simulation.checkpoint import ADDED_LATER
+
 
 class _Unpacked(NamedTuple):
     statistic: Array | float
@@ -14,7 +16,7 @@ class _Unpacked(NamedTuple):
     pvalue: Array | float
 
 
-@jax.tree_util.register_pytree_node_class
+@jax.tree_util.register_pytree_with_keys_class
 class TestResult(_Unpacked):
     """A test's ``statistic``, its degrees of freedom `df_num` and `df_denom`, and its ``pvalue``.
 
@@ -65,8 +67,9 @@ class TestResult(_Unpacked):
         shown = (f"{value:.6g}" if isinstance(value, float) else str(value) for value in values)
         return f"TestResult({', '.join(map('{}={}'.format, names, shown))})"
 
-    def tree_flatten(self) -> tuple[tuple[Any, ...], int | None]:
-        return (*self, self._df_denom), self._df_num
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], int | None]:
+        keys = [*map(jax.tree_util.GetAttrKey, self._fields), ADDED_LATER]
+        return list(zip(keys, (*self, self._df_denom), strict=True)), self._df_num
 
     @classmethod
     def tree_unflatten(cls, df_num: int | None, leaves: Sequence[Any]) -> Self:

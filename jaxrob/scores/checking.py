@@ -47,7 +47,8 @@ def check(rule: Rule, family: Callable[..., Any] | None = None, **parameters: fl
     False
     """
     if family is None:
-        family, parameters = Normal, {"loc": 0.5, "scale": 1.5} | parameters
+        family = Normal
+        parameters = {"loc": 0.5, "scale": 1.5} | parameters
     if not parameters or not callable(family):
         raise ValueError("Give a family and its parameters, like check(rule, Poisson, rate=3.0).")
 
@@ -69,7 +70,8 @@ def check(rule: Rule, family: Callable[..., Any] | None = None, **parameters: fl
     )
     if not np.isfinite(own).all():
         raise ValueError("The rule's gradient is not finite under this distribution.")
-    variability, naive = masses * own.T @ own, np.linalg.pinv(sensitivity)
+    variability = masses * own.T @ own
+    naive = np.linalg.pinv(sensitivity)
     variances = np.diag(naive @ variability @ naive) + 1e-300
     bias = masses @ own / np.sqrt(np.diag(variability) + 1e-300)
     table = pd.DataFrame(
@@ -94,5 +96,6 @@ def supremum(values: NDArray) -> NDArray:
     """The largest size along a distribution's probes; infinite if it is still growing at an end."""
     sizes = np.abs(np.nan_to_num(values, nan=np.inf, posinf=np.inf, neginf=np.inf))
     margin = len(sizes) // 12
-    largest, inner = sizes.max(axis=0), sizes[margin:-margin].max(axis=0)
+    largest = sizes.max(axis=0)
+    inner = sizes[margin:-margin].max(axis=0)
     return np.where(largest > 1.2 * inner, np.inf, largest)

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
+from jaxrob.numerics.arrays import PyTree
 from jaxrob.tables.columns import require_finite
 from jaxrob.tables.pairs import pairs_in_clusters, pairs_within, read_pair_weights, read_positions
 
@@ -24,7 +25,7 @@ Components = Callable[[Any, Any], Array]
 def independence(loglik: Callable[[Any, Any], Any], weights: ArrayLike = 1.0) -> Components:
     """The independence likelihood, from ``loglik(p, member)``."""
 
-    def components(p: Any, cluster: Any) -> Array:
+    def components(p: Any, cluster: PyTree) -> Array:
         members = np.arange(_size(cluster, lambda member: loglik(p, member)))
         return jnp.asarray(weights) * jax.vmap(lambda i: loglik(p, _member(cluster, i)))(members)
 
@@ -32,7 +33,7 @@ def independence(loglik: Callable[[Any, Any], Any], weights: ArrayLike = 1.0) ->
 
 
 def pairwise(
-    loglik: Callable[[Any, Any, Any], Any], pairs: Any = None, weights: Any = None
+    loglik: Callable[[Any, Any, Any], Any], pairs: Any = None, weights: ArrayLike | None = None
 ) -> Components:
     """The pairwise likelihood, from ``loglik(p, member, other)``; by default over all pairs.
 
@@ -41,7 +42,7 @@ def pairwise(
     [-1.0, -4.0, -9.0]
     """
 
-    def components(p: Any, cluster: Any) -> Array:
+    def components(p: Any, cluster: PyTree) -> Array:
         size = _size(cluster, lambda member: loglik(p, member, member))
         rows = all_pairs(size) if pairs is None else read_positions(pairs, size)
         each = jax.vmap(lambda i, j: loglik(p, _member(cluster, i), _member(cluster, j)))
@@ -70,7 +71,9 @@ class _Member(Mapping[str, Any]):
     """Reads a column only when asked, so that unused ones need not be numbers."""
 
     def __init__(self, cluster: Mapping[str, Any], index: Any) -> None:
-        self.cluster, self.index, self.sizes = cluster, index, list[int]()
+        self.cluster = cluster
+        self.index = index
+        self.sizes = list[int]()
 
     def __getitem__(self, name: str) -> Any:
         column = self.cluster[name]
@@ -84,13 +87,13 @@ class _Member(Mapping[str, Any]):
         return len(self.cluster)
 
 
-def _member(cluster: Any, index: Any) -> Any:
+def _member(cluster: PyTree, index: Any) -> Any:
     if isinstance(cluster, Mapping):
         return _Member(cluster, index)
     return jnp.asarray(cluster)[index] if jnp.ndim(cluster) else cluster
 
 
-def _size(cluster: Any, reader: Callable[[Any], Any]) -> int:
+def _size(cluster: PyTree, reader: Callable[[Any], Any]) -> int:
     """The length of the columns that are read."""
     first = _member(cluster, 0)
     jax.eval_shape(lambda: reader(first))

@@ -107,7 +107,8 @@ class Tsallis(PowerRule):
     """The rule that `tsallis` returns."""
 
     def varying(self, distribution: Any, y: Array) -> Array:
-        alpha, integral = self.gamma - 1, distribution.power_integral(self.gamma)
+        alpha = self.gamma - 1
+        integral = distribution.power_integral(self.gamma)
         if self.nearly_log:
             return alpha * (integral - 1) - self.gamma * jnp.expm1(alpha * distribution.log_prob(y))
         return alpha * integral - self.gamma * jnp.exp(alpha * distribution.log_prob(y))
@@ -141,7 +142,9 @@ class TsallisToChoose:
         raise ValueError("This rule has no γ until a fit chooses one. Use that fit's `score`.")
 
 
-log, crps, hyvarinen = Log(), Crps(), Hyvarinen()
+log = Log()
+crps = Crps()
+hyvarinen = Hyvarinen()
 brier = Tsallis(2.0)
 
 

@@ -13,34 +13,59 @@ import zipfile
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.tracing import Traced
 
 FORMAT = 1
 _RECOMPUTED = 64  # replicates, which must agree where the program's hash cannot tell
 _FIRST_RELEASE = "jaxrob 0.1.0,"
+# Marks a leaf that a result has gained since. Rows that were stored without it get NaN there.
+ADDED_LATER = jax.tree_util.GetAttrKey("added_later")
+
+
+class _Leaf(NamedTuple):
+    shape: tuple[int, ...]  # of one row
+    dtype: str
+    is_added: bool
+
+    @classmethod
+    def all_of(cls, results: PyTree) -> list["_Leaf"]:
+        leaves = jax.tree.leaves_with_path(results)
+        return [cls(leaf.shape[1:], leaf.dtype.name, ADDED_LATER in path) for path, leaf in leaves]
 
 
 class Checkpoint:
     """Refuses a file from any other study."""
 
-    def __init__(self, path: str | os.PathLike, design: Any, programs: list[Traced]) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike,
+        seed: int,
+        count: int,
+        sections: dict[Any, PyTree],
+        programs: list[Traced],
+    ) -> None:
+        """``sections`` has a row of the results of each, by name."""
+        self._study = int(seed), int(count), list(map(str, sections))
+        self._leaves = [_Leaf.all_of(results) for results in sections.values()]
         self._path = Path(path)
         if jax.process_count() > 1:
             self._path = Path(f"{path}.{jax.process_index()}of{jax.process_count()}")
         self._header = {
             "format": FORMAT,
             "software": f"jaxrob {version('jaxrob')}, jax {jax.__version__}",
-            "design": repr(design),
+            "design": self._design(with_added=True),
             "program": _hash(programs),
         }
         self._arrays: dict[str, NDArray] = {}
-        self._stored_header, self._due = self._header, 0.0
+        self._stored_header = self._header
+        self._due = 0.0
         if self._path.exists():
             self._read()
         elif not self._path.parent.is_dir():
@@ -58,7 +83,8 @@ class Checkpoint:
         is_revised: bool,
     ) -> None:
         """Refuse stored results that would not come again. No hash covers code that Python runs."""
-        stored, software = self.stored(section), str(self._stored_header["software"])
+        stored = self.stored(section)
+        software = str(self._stored_header["software"])
         is_same_software = software == self._header["software"]
         if not stored or (is_same_software and not runs_python):
             return
@@ -66,8 +92,9 @@ class Checkpoint:
         is_old = is_revised and software.startswith(_FIRST_RELEASE)
         count = len(stored[0]) if is_old else min(len(stored[0]), _RECOMPUTED)
         for start, leaves in recompute(count):
-            for old, new in zip(stored, leaves, strict=True):
-                if np.allclose(old[start : start + len(new)], new, 1e-5, 1e-12, equal_nan=True):
+            for old, new, leaf in zip(stored, leaves, self._leaves[section], strict=True):
+                same_rows = old[start : start + len(new)]
+                if leaf.is_added or np.allclose(same_rows, new, 1e-5, 1e-12, equal_nan=True):
                     continue
                 raise self._refusal(
                     "its results differ, so a function or its data have changed"
@@ -100,12 +127,36 @@ class Checkpoint:
             raise self._refusal("it is not a checkpoint") from None
         if stored_format != FORMAT:
             raise self._refusal(f"it has format {stored_format}, from a later jaxrob")
-        if header["design"] != self._header["design"]:
-            raise self._refusal("its seed, count, names or shapes differ")
-        self._arrays, self._stored_header = arrays, header
+        self._arrays = arrays
+        self._stored_header = header
         is_same_software = header["software"] == self._header["software"]
+        if header["design"] == self._design(with_added=False):
+            self._add_later_leaves()
+        elif header["design"] != self._header["design"]:
+            reason = "its seed, count, names or shapes differ"
+            if not is_same_software:
+                reason += (
+                    f", or its results had other parts in {header['software']}. The file is as it "
+                    "was, and numpy.load reads it"
+                )
+            raise self._refusal(reason)
         if is_same_software and header["program"] != self._header["program"]:
             raise self._refusal("its functions, data or settings differ")
+
+    def _design(self, with_added: bool) -> str:
+        leaves = (leaf for section in self._leaves for leaf in section)
+        layout = [(leaf.shape, leaf.dtype) for leaf in leaves if with_added or not leaf.is_added]
+        return repr((*self._study, layout))
+
+    def _add_later_leaves(self) -> None:
+        arrays = {}
+        for section, leaves in enumerate(self._leaves):
+            stored = self.stored(section)
+            for k, leaf in enumerate(leaves if stored else []):
+                if leaf.is_added:
+                    stored.insert(k, np.full((len(stored[0]), *leaf.shape), np.nan))
+                arrays[f"{section}.{k}"] = stored[k]
+        self._arrays = arrays
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(

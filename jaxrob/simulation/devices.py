@@ -11,12 +11,14 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.compiling import CORES, compiled
 from jaxrob.numerics.padding import pad
 
 ItemFunction = Callable[[Any, Any], Any]  # of what the items share, and of one item
 
-_MOST_ON_CPU, _MOST_ON_ACCELERATOR = 1024, 8192  # items in a device's chunk
+_MOST_ON_CPU = 1024
+_MOST_ON_ACCELERATOR = 8192  # items in a device's chunk
 _BYTES_ON_CPU = 2**20  # of their inputs and results
 _ARRAYS_PER_ITEM = 200  # about how many copies of its data a fit has in memory on an accelerator
 
@@ -26,12 +28,12 @@ class Devices:
     """Runs ``function(shared, item)`` for up to `capacity` items in a call."""
 
     function: ItemFunction
-    shared: Any
+    shared: PyTree
     each: int  # the most items for one device
     mesh: Mesh
 
     @classmethod
-    def prepare(cls, function: ItemFunction, shared: Any, item_bytes: int) -> "Devices":
+    def prepare(cls, function: ItemFunction, shared: PyTree, item_bytes: int) -> "Devices":
         """Size the chunks to the devices' memory."""
         devices = jax.local_devices()
         each = min(_MOST_ON_CPU, _BYTES_ON_CPU // item_bytes)
@@ -58,9 +60,10 @@ class Devices:
         """How many calls to make at once. A CPU device runs a call on one core."""
         return max(CORES // self.mesh.size, 1) if self.on_cpu else 1
 
-    def __call__(self, items: Any) -> Any:
+    def __call__(self, items: PyTree) -> Any:
         """The items are dealt to the devices in turn."""
-        count, size = len(jax.tree.leaves(items)[0]), self.mesh.size
+        count = len(jax.tree.leaves(items)[0])
+        size = self.mesh.size
         chunk = jax.tree.map(
             lambda leaf: pad(leaf, self.capacity, leaf[0]).reshape(-1, size, *leaf.shape[1:]), items
         )
@@ -73,13 +76,11 @@ class Devices:
 
 @compiled("function", "mesh", "on_cpu")
 def _run(
-    function: ItemFunction, mesh: Mesh, on_cpu: bool, shared: Any, chunk: Any, counts: Any
+    function: ItemFunction, mesh: Mesh, on_cpu: bool, shared: PyTree, chunk: PyTree, counts: Any
 ) -> Any:
-    def on_device(shared: Any, chunk: Any, counts: Array) -> Any:
-        items, one = (
-            jax.tree.map(lambda leaf: leaf[:, 0], chunk),
-            functools.partial(function, shared),
-        )
+    def on_device(shared: PyTree, chunk: PyTree, counts: Array) -> Any:
+        items = jax.tree.map(lambda leaf: leaf[:, 0], chunk)
+        one = functools.partial(function, shared)
         results = _in_turn(one, items, counts[0]) if on_cpu else jax.vmap(one)(items)
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[:, None], results)
 
@@ -91,7 +92,7 @@ def _run(
     return sharded(shared, chunk, counts)
 
 
-def _in_turn(function: Callable[[Any], Any], items: Any, count: Array) -> Any:
+def _in_turn(function: Callable[[Any], Any], items: PyTree, count: Array) -> Any:
     """On a CPU one item at a time is fastest: it stays in the cache and waits for no other."""
     one = jax.jit(function)
 

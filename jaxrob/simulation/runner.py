@@ -14,6 +14,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxrob.checks import require_count
+from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.padding import pad
 from jaxrob.numerics.precision import require_float64
 from jaxrob.numerics.tracing import Traced, trace
@@ -55,7 +56,9 @@ def monte_carlos(
     """Several, with the same keys and one checkpoint."""
     require_float64()
     require_count(count)
-    key, programs, batches = jax.random.key(seed), [], []
+    key = jax.random.key(seed)
+    programs = []
+    batches = []
     for name, job in jobs.items():
         program, shape = trace(job.replicate, key)
         programs.append(program)
@@ -65,9 +68,8 @@ def monte_carlos(
     if path is None:
         return {name: batch.run() for name, batch in zip(jobs, batches, strict=True)}
 
-    leaves = jax.tree.leaves([batch.first for batch in batches])
-    layout = [(leaf.shape[1:], leaf.dtype.name) for leaf in leaves]
-    checkpoint = Checkpoint(path, (int(seed), int(count), list(map(str, jobs)), layout), programs)
+    firsts = {name: batch.first for name, batch in zip(jobs, batches, strict=True)}
+    checkpoint = Checkpoint(path, seed, count, firsts, programs)
     # Check every section before any is written again, so that a file that is refused stays whole.
     for section, (job, program) in enumerate(zip(jobs.values(), programs, strict=True)):
         runs_python = job.finish is not None or bool(program.program.fingerprint.hidden)
@@ -75,7 +77,7 @@ def monte_carlos(
     return {name: batches[section].run(checkpoint, section) for section, name in enumerate(jobs)}
 
 
-def run_batch(function: ItemFunction, shared: Any, items: Any, result: Any = None) -> Any:
+def run_batch(function: ItemFunction, shared: PyTree, items: PyTree, result: PyTree = None) -> Any:
     """``function(shared, item)`` for each item along the first axis of ``items``.
 
     ``function`` is the key of the compiled program, so it must not be a closure. ``result`` gives
@@ -108,14 +110,15 @@ class _Batch:
     def __init__(
         self,
         function: ItemFunction,
-        shared: Any,
-        items: Any,
-        result: Any,
+        shared: PyTree,
+        items: PyTree,
+        result: PyTree,
         title: str = "",
         finish: Callable[[Any], Any] | None = None,
     ) -> None:
         self.finish = finish or (lambda chunk: chunk)
-        self.total, self.title = len(jax.tree.leaves(items)[0]), title
+        self.total = len(jax.tree.leaves(items)[0])
+        self.title = title
         self.share = -(-self.total // jax.process_count())
         first = min(self.share * jax.process_index(), self.total - 1)
         self.items = jax.tree.map(lambda leaf: leaf[first : first + self.share], items)
@@ -162,8 +165,11 @@ class _Batch:
 
     def _chunks(self, start: int, end: int) -> Iterator[tuple[int, int, Any]]:
         """Chunks as they finish. On a CPU they grow while they are quick, and shrink at the end."""
-        devices, threads, settings = self.devices, self.devices.threads, dict(jax.config.values)
-        step, running = 4 * devices.mesh.size, set[Future]()
+        devices = self.devices
+        threads = self.devices.threads
+        settings = dict(jax.config.values)
+        step = 4 * devices.mesh.size
+        running = set[Future]()
 
         def timed(start: int, stop: int) -> tuple[int, int, Any, float]:
             begun = time.perf_counter()

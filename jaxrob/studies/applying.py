@@ -18,6 +18,7 @@ from jaxrob.results.generation import Replication
 from jaxrob.studies.methods import Custom, FitFunction, Interval, Outcomes, Question
 from jaxrob.studies.placing import NotFound, Placing
 from jaxrob.studies.reading import outcomes_of
+from jaxrob.tables.columns import TableLike
 from jaxrob.tables.sealing import plain_fit
 
 
@@ -25,7 +26,7 @@ class Trials:
     """What each function makes of one scenario's own data, and the model that draws from them."""
 
     def __init__(
-        self, data: Any, functions: Sequence[FitFunction], model: FitFunction | None
+        self, data: TableLike, functions: Sequence[FitFunction], model: FitFunction | None
     ) -> None:
         self.data = data
         self.results: dict[FitFunction, Any] = {}

@@ -34,7 +34,8 @@ class Contamination:
         codes = np.arange(part.size).reshape(part.shape)
         if self.level != ROW:
             codes = generator.groups[self.level].reshape(-1, *[1] * (part.ndim - 1))
-        count, (choosing, stretching) = codes.max() + 1, jax.random.split(key)
+        count = codes.max() + 1
+        choosing, stretching = jax.random.split(key)
         chosen: Any = np.zeros(count, bool)
         if self.share is not None:
             chosen = jax.random.bernoulli(choosing, float(self.share), (count,))

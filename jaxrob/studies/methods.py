@@ -40,7 +40,9 @@ class Interval:
     """
 
     def __init__(self, fit: FitFunction, *, search: bool = True, **options: Any) -> None:
-        self.fit, self.search, self.options = fit, search, options
+        self.fit = fit
+        self.search = search
+        self.options = options
 
     def analyse(self, estimate: Answers, question: Question) -> Outcomes:
         """An outcome for each target. A variance component has only its estimate."""

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxrob.results.generation import Replication
+from jaxrob.tables.columns import TableLike
 from jaxrob.tables.sealing import is_container
 
 # Values are nudged by up to this share, to tell tied ones apart. No fit minds so little.
@@ -31,7 +32,9 @@ class Placing:
     places: list[NDArray]
 
     @classmethod
-    def find(cls, data: Any, model: Replication, refit: Callable[[Any], Replication]) -> "Placing":
+    def find(
+        cls, data: TableLike, model: Replication, refit: Callable[[Any], Replication]
+    ) -> "Placing":
         """By the name of a column, or else by the values that ``refit`` reads from the data."""
         arrays = _arrays(data)
         cells = np.concatenate([np.empty(0), *(values.ravel() for _, values in arrays)])
@@ -62,7 +65,7 @@ class Placing:
         return cls(data, model, cells, places)
 
     @staticmethod
-    def copy_of(data: Any) -> Any:
+    def copy_of(data: TableLike) -> Any:
         """For a method that may work in place."""
         return _mapped(data, lambda *_: None)
 
@@ -78,7 +81,8 @@ class Placing:
 
 def _holding(wanted: NDArray, cells: NDArray, spans: list[NDArray]) -> NDArray:
     """The cells of the arrays that hold just the wanted values between them."""
-    missing, pool = Counter(wanted.ravel().tolist()), [np.empty(0, int)]
+    missing = Counter(wanted.ravel().tolist())
+    pool = [np.empty(0, int)]
     # A column of a few codes may look like a part of the responses, so try the richest first.
     for span in sorted(spans, key=lambda span: -len(np.unique(cells[span]))):
         present = span[~np.isnan(cells[span])]
@@ -94,9 +98,10 @@ def _mostly_equal(first: NDArray, second: NDArray) -> bool:
     return bool(np.isclose(first, second, rtol=1e-9, atol=1e-12 * np.abs(first).max()).mean() > 0.5)
 
 
-def _filled(data: Any, cells: NDArray, changed: NDArray) -> Any:
+def _filled(data: TableLike, cells: NDArray, changed: NDArray) -> Any:
     """A copy of the data, in which each array that has a changed cell comes from ``cells``."""
-    is_changed, start = np.zeros(len(cells), bool), 0
+    is_changed = np.zeros(len(cells), bool)
+    start = 0
     is_changed[changed] = True
 
     def fill(_: Any, values: NDArray) -> NDArray | None:
@@ -108,13 +113,13 @@ def _filled(data: Any, cells: NDArray, changed: NDArray) -> Any:
     return _mapped(data, fill)
 
 
-def _arrays(data: Any) -> list[tuple[Any, NDArray]]:
+def _arrays(data: TableLike) -> list[tuple[Any, NDArray]]:
     found: list[tuple[Any, NDArray]] = []
     _mapped(data, lambda name, values: found.append((name, values)))
     return found
 
 
-def _mapped(data: Any, change: Callable[[Any, NDArray], Any], name: Any = None) -> Any:
+def _mapped(data: TableLike, change: Callable[[Any, NDArray], Any], name: Any = None) -> Any:
     """A copy, with ``change(name, values)`` for each array of numbers where that is not None."""
     if isinstance(data, Mapping):
         return {key: _mapped(value, change, key) for key, value in data.items()}

@@ -32,7 +32,8 @@ class Study(Summarised):
         in_python: Sequence[str],
     ) -> None:
         self.in_python = list(in_python)  # the methods that were called on each data set
-        self._questions, self._levels = questions, levels
+        self._questions = questions
+        self._levels = levels
         self._outcomes = {
             (scenario, method, target): outcomes[target]
             for scenario, question in questions.items()
@@ -61,7 +62,8 @@ class Study(Summarised):
 
     def summary(self, level: float = 0.95) -> Summary:
         """The main measures for each target, with Monte Carlo errors in brackets."""
-        level, table = min(self._levels, key=lambda known: abs(known - level)), self.table
+        level = min(self._levels, key=lambda known: abs(known - level))
+        table = self.table
         shown = table[
             ~table["measure"].isin(["coverage", "size", "power"]) | (table["level"] == level)
         ]
@@ -87,7 +89,8 @@ class Study(Summarised):
 
     def plot_coverage(self, target: str | None = None) -> "Figure":
         """Coverage in each scenario, at each level, with bars of two Monte Carlo errors."""
-        target, table = self._target(target, "pvalue"), self.table
+        target = self._target(target, "pvalue")
+        table = self.table
         rows = table[(table["measure"] == "coverage") & (table["target"] == target)]
         return study_plots.coverage(rows, target)
 
@@ -112,7 +115,8 @@ class Study(Summarised):
             is_true = all(
                 np.isclose(null[name], truth[name], rtol=1e-12, atol=0) for name in tested
             )
-            baseline, own = baselines.get((scenario, target)), truth.get(target, np.nan)
+            baseline = baselines.get((scenario, target))
+            own = truth.get(target, np.nan)
             for measure in measures(outcome, own, baseline, self._levels, level, is_true):
                 yield scenario, method, target, *measure
 

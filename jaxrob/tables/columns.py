@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxrob.checks import DataWarning, warn
 
@@ -17,6 +17,11 @@ Column: TypeAlias = NDArray | pd.Categorical
 
 # As people type them: with signs, currencies, separators, brackets for a loss, or a limit.
 _NUMBER = re.compile(r"[-+−–<>($€£'\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-%)$€£\s]*")
+
+# A pandas or polars table, or a dict of columns; for some fits, one array. They share no type.
+TableLike: TypeAlias = Any
+# A column's name, or a value for each row.
+ColumnLike: TypeAlias = str | ArrayLike | None
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,7 @@ def _bare(label: str) -> str:
     return label.strip().rstrip(".").casefold()
 
 
-def column_names(data: Any) -> list[str]:
+def column_names(data: TableLike) -> list[str]:
     """The names of a pandas or polars table, or of a dict of arrays."""
     return list(_raw_columns(data))
 
@@ -141,7 +146,9 @@ def require_finite(values: Any, what: str, index: pd.Index | None = None) -> NDA
     return values
 
 
-def read_table(data: Any, names: Collection[str], extra: Mapping[str, Any] | None = None) -> Table:
+def read_table(
+    data: TableLike, names: Collection[str], extra: Mapping[str, Any] | None = None
+) -> Table:
     """Copy the named columns, and ``extra`` ones that were given as arrays."""
     raw = _raw_columns(data)
     columns = {name: _as_column(name, raw[name]) for name in names}
@@ -181,7 +188,7 @@ def read_table(data: Any, names: Collection[str], extra: Mapping[str, Any] | Non
     return Table(columns, index, kept, declared, logical)
 
 
-def row_labels(data: Any, length: int) -> pd.Index:
+def row_labels(data: TableLike, length: int) -> pd.Index:
     """The labels of all the user's rows."""
     return data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(length)
 
@@ -194,7 +201,7 @@ def spread_over(values: NDArray, kept: NDArray, index: pd.Index) -> pd.Series:
 
 
 def read_weighted(
-    data: Any, names: list[str], weights: Any, extra: Mapping[str, Any] | None = None
+    data: TableLike, names: list[str], weights: ColumnLike, extra: Mapping[str, Any] | None = None
 ) -> tuple[Table, NDArray]:
     """`read_table` with weights, which are a column's name, an array, or None for all ones."""
     if weights is None:
@@ -202,9 +209,11 @@ def read_weighted(
         return table, np.ones(len(table))
     if isinstance(weights, str):
         require_column(weights, column_names(data), "weights=")
-        name, table = weights, read_table(data, [*names, weights], extra)
+        name = weights
+        table = read_table(data, [*names, weights], extra)
     else:
-        name, table = "weights", read_table(data, names, {**(extra or {}), "weights=": weights})
+        name = "weights"
+        table = read_table(data, names, {**(extra or {}), "weights=": weights})
     values = table.numbers(weights if isinstance(weights, str) else "weights=")
     if values.ndim != 1:
         raise ValueError(f"The weights have shape {values.shape}. Give one for each row.")
@@ -217,7 +226,7 @@ def read_weighted(
     return table, values
 
 
-def _raw_columns(data: Any) -> Any:
+def _raw_columns(data: TableLike) -> Any:
     if isinstance(data, pd.DataFrame | Mapping):
         return data
     import narwhals
@@ -245,7 +254,8 @@ def _as_column(name: str, values: Any) -> Column:
     if isinstance(values, pd.DataFrame):
         raise ValueError(f"The data have several columns named {name!r}. Rename all but one.")
     if not isinstance(values, pd.Series | pd.Categorical):
-        given, values = values, np.asarray(values)
+        given = values
+        values = np.asarray(values)
         if values.dtype.kind == "U":  # NumPy has made text of any NaN among strings
             values = np.asarray(given, dtype=object)
         if values.ndim == 0:

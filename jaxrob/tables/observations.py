@@ -9,7 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrob.tables.columns import Table, column_names, read_table, read_weighted, require_column
+from jaxrob.tables.columns import (
+    ColumnLike,
+    Table,
+    TableLike,
+    column_names,
+    read_table,
+    read_weighted,
+    require_column,
+)
 from jaxrob.tables.groups import Grouping
 
 _ARRAY = "data"
@@ -33,8 +41,10 @@ class Observations:
 class _Recorder(Mapping[str, Any]):
     """A stand-in for one row, which notes the columns that are read from it."""
 
-    def __init__(self, data: Any, whole: bool) -> None:
-        self.data, self.names, self.whole = data, column_names(data), whole
+    def __init__(self, data: TableLike, whole: bool) -> None:
+        self.data = data
+        self.names = column_names(data)
+        self.whole = whole
         self.read: dict[str, NDArray] = {}
 
     def __getitem__(self, name: str) -> Any:
@@ -54,11 +64,11 @@ class _Recorder(Mapping[str, Any]):
 
 
 def read_observations(
-    data: Any,
-    weights: Any,
+    data: TableLike,
+    weights: ColumnLike,
     reader: Callable[[Any], Any],
     response: str | None = None,
-    cluster: Any = None,
+    cluster: ColumnLike = None,
 ) -> Observations:
     """Keep the columns that ``reader(row)`` reads, and the rows that miss none of them."""
     is_array = _is_array(data)
@@ -103,7 +113,7 @@ def read_matrix(matrix: Any) -> Observations:
 
 
 def read_clustered(
-    data: Any, names: list[str], weights: Any, cluster: Any
+    data: TableLike, names: list[str], weights: ColumnLike, cluster: Any
 ) -> tuple[Table, NDArray, Grouping | None]:
     """A table, its weights, and its rows grouped by a column's name or by a label for each."""
     if cluster is None:
@@ -116,7 +126,7 @@ def read_clustered(
     return table, values, Grouping.of(table, ("cluster=",))
 
 
-def read_like(data: Any, fitted: Observations) -> Observations:
+def read_like(data: TableLike, fitted: Observations) -> Observations:
     """The columns of other data that ``fitted`` has, with the same types."""
     old = fitted.data if isinstance(fitted.data, dict) else {_ARRAY: fitted.data}
     columns = {_ARRAY: data} if _is_array(data) else data
@@ -129,7 +139,7 @@ def read_like(data: Any, fitted: Observations) -> Observations:
     )
 
 
-def _is_array(data: Any) -> bool:
+def _is_array(data: TableLike) -> bool:
     return isinstance(data, list | tuple) or (
         hasattr(data, "shape") and not hasattr(data, "columns")
     )

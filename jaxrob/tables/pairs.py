@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrob.tables.columns import Table, require_finite
+from jaxrob.tables.columns import ColumnLike, Table, require_finite
 
 MOST_PAIRS = 50_000_000
 
@@ -34,7 +34,8 @@ def pairs_within(codes: NDArray, places: NDArray, distance: float) -> NDArray:
     if not 0 < distance < np.inf:
         raise ValueError(f"distance is {distance}. Give a positive number.")
     # The margin keeps a lag of 0.3 between times in tenths.
-    tree, reach = KDTree(np.column_stack([places, 2 * distance * codes])), distance * (1 + 1e-9)
+    tree = KDTree(np.column_stack([places, 2 * distance * codes]))
+    reach = distance * (1 + 1e-9)
     _require_few((tree.count_neighbors(tree, reach) - len(codes)) // 2)
     rows = tree.query_pairs(reach, output_type="ndarray").astype(np.int32)
     rows = rows[np.lexsort(rows.T[::-1])]
@@ -46,7 +47,9 @@ def read_positions(given: Any, count: int) -> NDArray:
     rows = np.asarray(given)
     if rows.ndim != 2 or rows.shape[1] != 2 or rows.dtype.kind not in "iu":
         raise ValueError("pairs must be a list of pairs of positions, like [(0, 1), (0, 2)].")
-    for pair in rows[((rows < 0) | (rows >= count)).any(axis=1) | (rows[:, 0] == rows[:, 1])][:1]:
+    is_wrong = ((rows < 0) | (rows >= count)).any(axis=1) | (rows[:, 0] == rows[:, 1])
+    if is_wrong.any():
+        pair = rows[is_wrong.argmax()]
         raise ValueError(f"pairs has {pair.tolist()}. Give two different positions below {count}.")
     return rows
 
@@ -65,7 +68,7 @@ def choose_pairs(
     coordinates: list[str],
     distance: float | None,
     listed: Any = None,
-    weights: Any = None,
+    weights: ColumnLike = None,
 ) -> PairList:
     """The pairs in each cluster: all, those within a distance, or those listed.
 

@@ -10,6 +10,8 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
+from jaxrob.tables.columns import TableLike
+
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
@@ -22,7 +24,8 @@ class _Sealed:
     """Any use but the choice of a column by its name ends the attempt."""
 
     def __init__(self, value: Any, is_fit: bool = False) -> None:
-        self._value, self._is_fit = value, is_fit
+        self._value = value
+        self._is_fit = is_fit
 
     def __getitem__(self, name: Any) -> "_Sealed":
         if not isinstance(name, str) or name not in getattr(self._value, "columns", ()):
@@ -65,7 +68,7 @@ def entry_point(function: Callable[Arguments, Returned]) -> Callable[Arguments, 
     return fit
 
 
-def plain_fit(function: Callable[[Any], Any], data: Any) -> Any:
+def plain_fit(function: Callable[[Any], Any], data: TableLike) -> Any:
     """The fit ``function(data)``, if the function only hands the data on; otherwise None."""
     try:
         result = function(_sealed(data))
@@ -74,7 +77,7 @@ def plain_fit(function: Callable[[Any], Any], data: Any) -> Any:
     return result._value if type(result) is _Sealed and result._is_fit else None
 
 
-def is_container(data: Any) -> bool:
+def is_container(data: TableLike) -> bool:
     """Whether it is a dict, a tuple or a list of arrays."""
     if type(data) is list:  # which may be a column of millions
         return bool(data) and (
@@ -83,7 +86,7 @@ def is_container(data: Any) -> bool:
     return type(data) in (dict, tuple)
 
 
-def _sealed(data: Any) -> Any:
+def _sealed(data: TableLike) -> Any:
     if not is_container(data):
         return _Sealed(data)
     if isinstance(data, dict):

@@ -88,7 +88,7 @@ def test_small_clean_samples_do_not_collapse(formula):
     fit = models.regression(formula, line_data(rows=10))
     y = np.random.default_rng(1).normal(size=(200, 10))
     batch = fit.refit(y)
-    fitted = batch.params.iloc[:, :-1].to_numpy() @ fit._observed.data["x"].T
+    fitted = batch.params.iloc[:, :-1].to_numpy() @ fit._observations.data["x"].T
     near = np.abs(y - fitted) < 2.58 * batch.params[["sigma"]].to_numpy()
     print(batch.failures, np.sort(batch.params.sigma)[:10], np.bincount(near.sum(axis=1)))
     assert batch.converged.all() and near.sum(axis=1).min() >= 5

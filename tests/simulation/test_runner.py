@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxrob import monte_carlo
+from jaxrob import models, monte_carlo
 from jaxrob.simulation import devices
 from tests.helpers import DATA, compilations, fit_line, line_data
 
@@ -95,3 +95,20 @@ def test_the_batching_of_an_accelerator_gives_the_same(monkeypatch):
     together = fit.refit(responses)
     assert together.converged.tolist() == [row != 3 for row in range(30)]
     assert_allclose(together.params, in_turn.params, rtol=1e-8)
+
+
+def test_a_checkpoint_of_tests_from_before_they_had_df_denom_resumes(tmp_path):
+    path = shutil.copy(DATA / "checkpoint_of_tests.npz", tmp_path)
+    rows = np.sin(np.arange(60.0) ** 2).reshape(15, 4) + np.cos(np.arange(15.0) ** 2)[:, None]
+    fit = models.equicorrelated(rows, information="empirical")
+    draw = fit.generator().draw
+
+    def replicate(key):
+        test = fit.estimator(draw(key)).test({"mu": 0.0}, "wald")
+        return {"test": test, "z": jax.random.normal(key)}
+
+    fresh = monte_carlo(replicate, 12)
+    for _ in range(2):  # the second time from the file that the first has rewritten
+        resumed = monte_carlo(replicate, 12, checkpoint=path)
+        assert_allclose([*resumed["test"], resumed["z"]], [*fresh["test"], fresh["z"]])
+        assert_allclose(resumed["test"].df_denom, [np.nan] * 8 + [14] * 4)

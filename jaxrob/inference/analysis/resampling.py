@@ -24,19 +24,19 @@ from jaxrob.tables.observations import Observations
 
 
 def read_outcomes(
-    given: Any, observed: Observations, response: str | None, *, batched: bool
+    given: Any, observations: Observations, response: str | None, *, batched: bool
 ) -> PyTree:
     """New responses or data, checked against the fitted ones."""
 
     def conform(name: str, new: Any, old: NDArray) -> AnyArray:
-        new = fitted_rows(new, observed.table.kept, old.shape, name, batched=batched)
+        new = fitted_rows(new, observations.table.kept, old.shape, name, batched=batched)
         if new.dtype.kind == "f" and old.dtype.kind != "f":
             raise ValueError(
                 f"{name} has floats, but was fitted as whole numbers. Fit it as floats."
             )
         return new if new.dtype == old.dtype else new.astype(old.dtype)
 
-    data = observed.data
+    data = observations.data
     if response is not None or not isinstance(data, dict):
         return conform("y", given, data if response is None else data[response])
     offered = getattr(given, "columns", given if isinstance(given, Mapping) else ())

@@ -1,7 +1,6 @@
 """Influence functions, and the weight that a rule gives each row."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +22,7 @@ from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.compiling import compiled
 from jaxrob.scores.checking import supremum
 from jaxrob.scores.rules import PowerRule
+from jaxrob.tables.columns import TableLike
 
 _PROBED_ROWS = 128  # those with the most extreme covariates, where influence is largest
 
@@ -45,14 +45,14 @@ class Robustness:
             values = _pull(self.objective, self.solved.theta)
         return pd.Series(np.array(values)[: len(self.source.index)], self.source.index)
 
-    def influence(self, data: Any) -> pd.DataFrame:
+    def influence(self, data: TableLike) -> pd.DataFrame:
         """IF = −(K/n)⁻¹s."""
         rows, index = self._rows(data)
         changes = np.array(_influence(self.objective, self.solved, rows))[: len(index)]
         space = self.objective.space
         return pd.DataFrame(space.reported(changes), index, space.labels)
 
-    def root_influence(self, pivot: Pivot, value: float, data: Any) -> pd.Series:
+    def root_influence(self, pivot: Pivot, value: float, data: TableLike) -> pd.Series:
         """The influence function of the pivot at ψ = ``value``."""
         rows, index = self._rows(data)
         changes = _root_influence(self.objective, self.solved, pivot, value, rows)
@@ -82,7 +82,7 @@ class Robustness:
         _, firsts = np.unique(table, axis=0, return_index=True)
         return units.take(lambda column: column[firsts[:_PROBED_ROWS]])
 
-    def _rows(self, data: Any) -> tuple[PyTree, pd.Index]:
+    def _rows(self, data: TableLike) -> tuple[PyTree, pd.Index]:
         if self.objective.units.is_composite:
             raise ValueError("A pairwise fit has no influence function for single rows.")
         if data is None:
@@ -93,7 +93,8 @@ class Robustness:
 
 @compiled()
 def _pull(objective: SumOfLosses, theta: Array) -> Array:
-    units, density = objective.units, objective.density
+    units = objective.units
+    density = objective.density
     if density is None:
         return jnp.ones_like(units.weights)
     return density.relative_pull(objective.loss, units, theta, density.outlyingness(units, theta))

@@ -23,24 +23,24 @@ _DRAWS_FOR_CENTRE = 4096  # which place a mean within 2% of a standard deviation
 def simulate(
     objective: Objective,
     theta: Array,
-    observed: Observations,
+    observations: Observations,
     count: int,
     seed: int,
     params: Mapping[str, Any] | None,
 ) -> PyTree:
     """Outcomes from the model at ``theta``, or else resampled units."""
     require_count(count)
-    rows = len(observed.table)
+    rows = len(observations.table)
     if objective.sampler is None:
         if objective.units.response is not None:
             raise ValueError("The model's distribution has no sample(key) method. Give it one.")
-        if params is not None or np.ptp(observed.weights) or observed.clusters is not None:
+        if params is not None or np.ptp(observations.weights) or observations.clusters is not None:
             raise ValueError(
                 "Simulating with params=, case weights or clusters needs a sampler. Fit with "
                 "sample=, or use bootstrap()."
             )
         chosen = np.random.default_rng(seed).integers(rows, size=(count, rows))
-        return jax.tree.map(lambda column: column[chosen], observed.data)
+        return jax.tree.map(lambda column: column[chosen], observations.data)
     shared = (objective, objective.space.replaced(theta, params), jax.random.key(seed))
     draws = run_batch(_draw, shared, np.arange(count), result=objective.units.outcomes)
     draws = jax.tree.map(lambda column: column[:, :rows], draws)
@@ -61,7 +61,9 @@ def generator(
     at = for_kernel(np.asarray(objective.space.replaced(theta, params)))
     rows = len(source.index)
     traits = source.modelled and source.modelled.traits
-    groups = {"cluster": source.observed.codes if source.observed.clusters else np.arange(rows)}
+    groups = {
+        "cluster": source.observations.codes if source.observations.clusters else np.arange(rows)
+    }
 
     def draw(key: Array) -> PyTree:
         return jax.tree.map(lambda column: column[:rows], objective.draw(key, at))

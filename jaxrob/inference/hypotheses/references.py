@@ -79,7 +79,9 @@ def _against_f(
 
 def _bootstrap(null: Null, procedure: Procedure, key: Array) -> tuple[Array, Array]:
     """The observed statistic, and that of each draw."""
-    statistic, at, objective = procedure.statistic, procedure.at, null.objective
+    statistic = procedure.statistic
+    at = procedure.at
+    objective = null.objective
     observed = null.value(statistic, at)
     needs_matrices = objective.can_draw and statistic != "empirical"
     if needs_matrices and isinstance(objective, SumOfLosses) and objective.is_simulated:

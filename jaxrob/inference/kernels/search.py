@@ -109,7 +109,8 @@ def search(objective: Objective, start: Array) -> Minimum:
     """The estimate, in unconstrained parameters."""
     if not isinstance(objective, SumOfLosses) or objective.density is None:
         return objective.descend(start)
-    rows, density = objective.units, objective.density
+    rows = objective.units
+    density = objective.density
     assert isinstance(rows, Rows)
     size = max(_SEARCHED_ROWS, _SEARCHED_ROWS_PER_PARAMETER * len(start))
     if len(rows.weights) <= _LEAST_SAVING * size:

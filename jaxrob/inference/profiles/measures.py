@@ -63,7 +63,9 @@ class Profile:
 
     def size_at(self, eta: Array, value: Array) -> Array:
         """|q| at the minimum ``eta``, of loss ``value``; for several ψ, a statistic's root."""
-        objective, solved, space = self.objective, self.solved, self.objective.space
+        objective = self.objective
+        solved = self.solved
+        space = self.objective.space
         where = solved.eta
         information = solved.information
         if not self.along.at_estimate:

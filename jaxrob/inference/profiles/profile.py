@@ -78,7 +78,8 @@ def strongest_minimum(profile: Profile, target: Array) -> tuple[Array, Array, Wa
 
     Both have their derivatives. That of a peak's place does not count, as the root is level there.
     """
-    objective, interest = profile.objective, profile.interest
+    objective = profile.objective
+    interest = profile.interest
     fixed = Profile(*jax.lax.stop_gradient((objective, profile.solved, interest)), profile.along)
     fixed_target = jax.lax.stop_gradient(target)
     gap = fixed_target - fixed.origin

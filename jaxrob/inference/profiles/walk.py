@@ -176,7 +176,9 @@ class _Route:
     errors: Array  # the standard errors of η
 
     def advance(self, state: _State) -> _State:
-        walk, near, profile = state.walk, state.walk.last, self.profile
+        walk = state.walk
+        near = state.walk.last
+        profile = self.profile
         stride = self._stride(state)
         # Right where a branch of minima ends, none converges. So the last try leaps over that spot.
         leap = jnp.minimum(state.shortest_step, state.gap)
@@ -208,7 +210,8 @@ class _Route:
         )
 
     def _stride(self, state: _State) -> Array:
-        near, bracket = state.walk.last, state.bracket
+        near = state.walk.last
+        bracket = state.bracket
         # Where the profile has been as good as a parabola, aim straight for the level.
         rise = near.value - self.profile.solved.value
         is_parabolic = jnp.abs(2 * rise / (self.bend * near.distance**2) - 1) < _PARABOLIC

@@ -25,42 +25,42 @@ from jaxrob.tables.observations import Observations
 from jaxrob.tables.pairs import PairList
 
 
-def examples_of(space: Space, observed: Observations) -> tuple[PyTree, PyTree]:
+def examples_of(space: Space, observations: Observations) -> tuple[PyTree, PyTree]:
     """The shapes of θ and of one row."""
     row = jax.tree.map(
-        lambda column: jax.ShapeDtypeStruct(column.shape[1:], column.dtype), observed.data
+        lambda column: jax.ShapeDtypeStruct(column.shape[1:], column.dtype), observations.data
     )
     return jax.ShapeDtypeStruct((space.size,), float), row
 
 
 def rows_of(
-    observed: Observations, response: str | None = None, samples: NDArray | None = None
+    observations: Observations, response: str | None = None, samples: NDArray | None = None
 ) -> Rows:
     """Each row as a unit."""
-    size = bucket(len(observed.table))
+    size = bucket(len(observations.table))
     clusters = None
-    if observed.clusters is not None:
-        has_weight = np.bincount(observed.codes, observed.weights) > 0
-        clusters = _clusters(observed.codes, 1.0 * has_weight)
+    if observations.clusters is not None:
+        has_weight = np.bincount(observations.codes, observations.weights) > 0
+        clusters = _clusters(observations.codes, 1.0 * has_weight)
     return Rows(
-        data=padded_rows(observed.data),
-        weights=for_kernel(pad(observed.weights, size)),
+        data=padded_rows(observations.data),
+        weights=for_kernel(pad(observations.weights, size)),
         clusters=clusters,
         response=response,
         samples=None if samples is None else for_kernel(pad(samples, size)),
     )
 
 
-def pairs_of(observed: Observations, pairs: PairList, response: str | None = None) -> Pairs:
+def pairs_of(observations: Observations, pairs: PairList, response: str | None = None) -> Pairs:
     """Each of some pairs of rows as a unit. A case weight counts a whole cluster."""
-    _require_cluster_weights(observed)
+    _require_cluster_weights(observations)
     first = pairs.rows[:, 0]
-    codes = observed.codes[first]
-    weights = observed.weights[first] * pairs.weights
+    codes = observations.codes[first]
+    weights = observations.weights[first] * pairs.weights
     repeats = 1.0 * (np.bincount(codes, weights) > 0)
-    repeats[codes] *= observed.weights[first]
+    repeats[codes] *= observations.weights[first]
     return Pairs(
-        data=padded_rows(observed.data),
+        data=padded_rows(observations.data),
         weights=for_kernel(pad(weights, bucket(len(weights)))),
         clusters=_clusters(codes, repeats),
         response=response,
@@ -113,14 +113,14 @@ def _clusters(codes: NDArray, repeats: NDArray) -> Clusters:
     return Clusters(*(for_kernel(pad(part, bucket(len(part)))) for part in (codes, repeats)))
 
 
-def _require_cluster_weights(observed: Observations) -> None:
-    last = np.zeros(observed.codes.max() + 1)
-    last[observed.codes] = observed.weights
-    differs = last[observed.codes] != observed.weights
+def _require_cluster_weights(observations: Observations) -> None:
+    last = np.zeros(observations.codes.max() + 1)
+    last[observations.codes] = observations.weights
+    differs = last[observations.codes] != observations.weights
     if differs.any():
         raise ValueError(
-            f"The weight in row {observed.table.index[differs.argmax()]} differs from others in "
-            "its cluster. Give each cluster one weight, or weigh pairs with pair_weights=."
+            f"The weight in row {observations.table.index[differs.argmax()]} differs from others "
+            "in its cluster. Give each cluster one weight, or weigh pairs with pair_weights=."
         )
 
 

@@ -16,7 +16,7 @@ from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.profiles.interest import Interest
 from jaxrob.inference.setup.choices import Target, read_interest
-from jaxrob.inference.setup.scored import Modelled
+from jaxrob.inference.setup.modelled import Modelled
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import quadratic_forms

@@ -1,36 +1,22 @@
 """A model and a rule, as the functions of one row that the kernels need."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
-from jax.tree_util import Partial
 
-from jaxrob import scores
-from jaxrob.families import Distribution, MultivariateNormal
-from jaxrob.families.custom import FromLogDensity, as_distribution
-from jaxrob.inference.kernels.expectation import Expectation, Factored, Quadrature
-from jaxrob.inference.kernels.loss import Loss
-from jaxrob.inference.kernels.objective import Objective
-from jaxrob.inference.kernels.rejection import Density
-from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
-from jaxrob.inference.kernels.units import Function, Units
-from jaxrob.inference.setup.user_functions import as_scalar, conformed, explained
+from jaxrob.families import Distribution
+from jaxrob.families.custom import as_distribution
+from jaxrob.inference.kernels.units import Function
+from jaxrob.inference.setup.user_functions import as_scalar, conformed
 from jaxrob.numerics.arrays import PyTree
-from jaxrob.numerics.compiling import tracing_afresh, tracing_once
 from jaxrob.numerics.derivatives import jacobian_and_value
 from jaxrob.numerics.matrices import matmul, outer
-from jaxrob.numerics.tracing import trace
-from jaxrob.parameters import Space
 from jaxrob.scores.rules import BuiltIn, PowerRule, Rule
-
-_MOST_OWN_PARAMETERS = 32  # of a distribution; with more, integrating in θ is as cheap
 
 
 @jax.tree_util.register_dataclass
@@ -125,164 +111,5 @@ class Scored:
         return as_scalar("The rule", rule(dist, y))
 
 
-def is_ours(thing: Any) -> bool:
-    """Whether its class is the package's. A user's methods may read outer variables."""
-    return type(thing).__module__.startswith("jaxrob.")
-
-
 def _floats(dist: Distribution) -> Distribution:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), dist)
-
-
-class Traits(NamedTuple):
-    """What a model's distribution is like. The distribution itself lives only within a trace."""
-
-    kind: type
-    offers: frozenset[str]  # which of its optional methods and attributes it has
-    support: tuple[float, ...] | None  # with NaN for an end that depends on θ or the row
-    includes_ends: bool
-    is_discrete: bool
-    normalised: bool
-
-    @classmethod
-    def of(cls, dist: Any) -> "Traits":
-        """Of any object with ``log_prob``."""
-        support = getattr(dist, "support", None)
-        ends = None
-        if isinstance(support, tuple):
-            ends = tuple(end if isinstance(end, float | int) else np.nan for end in support)
-        return cls(
-            type(dist),
-            frozenset(
-                name for name in ("quadrature", "cdf", "sample", "loc") if hasattr(dist, name)
-            ),
-            ends,
-            getattr(dist, "includes_ends", True),
-            getattr(dist, "is_discrete", False),
-            getattr(dist, "normalised", True),
-        )
-
-
-@dataclass(frozen=True)
-class Modelled:
-    """A model of a response, ready for any rule.
-
-    Where its distribution is a pytree of arrays, the model is traced once, and the package's own
-    code does the rest. Otherwise each function has to be traced whole.
-    """
-
-    model: Function
-    response: str
-    examples: tuple[PyTree, PyTree]  # the shapes of θ and a row
-    traits: Traits
-    shapes: PyTree  # of the distribution, if it is a pytree
-
-    @classmethod
-    def of(cls, model: Function, response: str, examples: tuple[PyTree, PyTree]) -> "Modelled":
-        """Look at what ``model(θ, row)`` returns. One of the package's own needs no trace."""
-        if isinstance(model, Partial):
-            shapes = evaluate.eval_shape(model, *examples)
-            return cls(model, response, examples, Traits.of(shapes), shapes)
-        seen = []
-
-        def pytree_or_none(theta: Array, row: PyTree) -> Any:
-            dist = as_distribution(model(theta, row))
-            if not hasattr(dist, "log_prob"):
-                raise ValueError(
-                    f"The model returns a {type(dist).__name__}. Return a distribution, such as "
-                    "families.Normal(mean, sigma), or use fit_loss for a bare loss."
-                )
-            seen.append(Traits.of(dist))
-            is_pytree = is_ours(dist) and not jax.tree_util.all_leaves([dist])
-            return dist if is_pytree else None
-
-        with explained("The model"):
-            traced, shapes = trace(pytree_or_none, *examples)
-        return cls(model if shapes is None else traced, response, examples, seen[0], shapes)
-
-    def function(self, method: Callable[..., Any], rule: Rule) -> Function:
-        """A method of `Scored`, as a pytree."""
-        return self._bound(self._scored(rule), method)
-
-    @property
-    def integrates(self) -> bool:
-        """Whether a row's expectations can be found by quadrature."""
-        return "quadrature" in self.traits.offers and self._has_one_distribution
-
-    @tracing_afresh()
-    def objective(self, space: Space, units: Units, rule: Rule) -> SumOfLosses:
-        """The rule's loss, with whatever else the distribution can give."""
-        bound = functools.partial(self._bound, self._scored(rule))
-        loss = bound(Scored.loss)
-        with explained("The rule"), tracing_once():
-            evaluate.eval_shape(loss, *self.examples)
-
-        known: Expectation | None = None
-        if self.integrates:
-            own = sum(leaf.size for leaf in jax.tree.leaves(self.shapes))
-            is_factored = 0 < own <= _MOST_OWN_PARAMETERS
-            known = (
-                Factored(bound(Scored.factors))
-                if is_factored
-                else Quadrature(bound(Scored.quadrature))
-            )
-        sampler = None
-        if "sample" in self.traits.offers and self._is_known:
-            sampler = bound(Scored.sampler, jax.eval_shape(jax.random.key, 0))
-        density = None
-        if rule != scores.log and (self._is_known or self.traits.normalised):
-            has_tail = self._is_known and "cdf" in self.traits.offers
-            may_diverge = self.integrates and self._has_general_quadrature
-            density = Density(
-                bound(Scored.log_density),
-                tail=bound(Scored.tail) if has_tail else None,
-                diverges=bound(Scored.diverges) if may_diverge else None,
-            )
-        return SumOfLosses(space, units, sampler, Loss(loss), known, density)
-
-    def rescored(self, objective: Objective, rule: Rule) -> SumOfLosses:
-        """One of this model's objectives, with another rule."""
-        assert isinstance(objective, SumOfLosses)
-        new = self.objective(objective.space, objective.units, rule)
-        return replace(
-            objective, sampler=new.sampler, loss=new.loss, known=new.known, density=new.density
-        )
-
-    @property
-    def _has_one_distribution(self) -> bool:
-        """One rule of nodes cannot stand in for several separate responses in a row."""
-        is_vector = bool(self.examples[1][self.response].shape)
-        return not is_vector or issubclass(self.traits.kind, MultivariateNormal)
-
-    @property
-    def _is_known(self) -> bool:
-        """Whether it has tails and draws, which a bare log density gets only by quadrature."""
-        return self._has_one_distribution or not issubclass(self.traits.kind, FromLogDensity)
-
-    @property
-    def _has_general_quadrature(self) -> bool:
-        return getattr(self.traits.kind, "quadrature", None) is Distribution.quadrature
-
-    def _scored(self, rule: Rule) -> Scored:
-        if not callable(rule) or rule in (scores.tsallis, scores.pseudo_spherical):
-            raise ValueError(
-                f"score is {rule!r}. Give a rule, such as scores.log or scores.tsallis(1.25)."
-            )
-        scored = Scored(self.model, rule, self.response)
-        if self.shapes is None or (isinstance(rule, BuiltIn) and is_ours(rule)):
-            return scored
-        with explained("The rule"):
-            traced = trace(scored._score, self.shapes, self.examples[1][self.response])[0]
-        return replace(scored, rule=traced)
-
-    def _bound(self, scored: Scored, method: Callable[..., Any], *first: PyTree) -> Function:
-        if self.shapes is not None:
-            return Partial(method, scored)
-        with explained("The rule"):
-            return trace(functools.partial(method, scored), *first, *self.examples)[0]
-
-
-@jax.jit
-def evaluate(function: Function, *arguments: Any) -> Any:
-    """Call a function that is a pytree, compiled."""
-    return function(*arguments)

@@ -18,7 +18,8 @@ from jaxrob.inference.kernels.units import Function, for_each
 from jaxrob.inference.setup.assembly import examples_of, rows_of, with_information
 from jaxrob.inference.setup.efficiency import choose_gamma
 from jaxrob.inference.setup.failures import explain_failure
-from jaxrob.inference.setup.scored import Modelled, Scored, Traits
+from jaxrob.inference.setup.modelled import Modelled, Traits
+from jaxrob.inference.setup.scored import Scored
 from jaxrob.inference.setup.source import Source
 from jaxrob.inference.setup.user_functions import ExactFunction
 from jaxrob.parameters import Space
@@ -54,7 +55,7 @@ def solve_model(
     model: Function,
     space: Space,
     start: NDArray,
-    observed: Observations,
+    observations: Observations,
     response: str,
     rule: Rule,
     information: str | ExactFunction | None,
@@ -62,11 +63,11 @@ def solve_model(
     has_init: bool = False,
 ) -> FitParts:
     """Fit ``model(θ, row)`` by a scoring rule. ``has_init`` says that the start is the user's."""
-    modelled = Modelled.of(model, response, examples_of(space, observed))
-    _require_support(modelled.traits, observed, response)
+    modelled = Modelled.of(model, response, examples_of(space, observations))
+    _require_support(modelled.traits, observations, response)
     # Any power rule stands in for one whose γ is still to be chosen.
     is_chosen = isinstance(rule, TsallisToChoose)
-    rows = rows_of(observed, response, samples)
+    rows = rows_of(observations, response, samples)
     scored = modelled.objective(space, rows, scores.brier if is_chosen else rule)
     objective = with_information(replace(scored, has_init=has_init), information)
     assert isinstance(objective, SumOfLosses)
@@ -76,7 +77,7 @@ def solve_model(
         objective = replace(chosen, known=objective.known) if callable(information) else chosen
     source = Source(
         f"{title}: {getattr(rule, '__name__', repr(rule))}",
-        observed,
+        observations,
         modelled,
         rule,
         objective.loss.function,
@@ -86,11 +87,11 @@ def solve_model(
     return solve(objective, start, source)
 
 
-def _require_support(traits: Traits, observed: Observations, response: str) -> None:
+def _require_support(traits: Traits, observations: Observations, response: str) -> None:
     """A robust rule would take an impossible value for an outlier, and hide the wrong family."""
     if traits.support is None:
         return
-    y = observed.data[response]
+    y = observations.data[response]
     low, high = traits.support
     outside = (y < low) | (y > high) if traits.includes_ends else (y <= low) | (y >= high)
     kind = "values" if traits.includes_ends else "values strictly"
@@ -101,9 +102,9 @@ def _require_support(traits: Traits, observed: Observations, response: str) -> N
         where = tuple(np.argwhere(outside)[0])
         upper = "its total" if np.isnan(high) else f"{high:g}"
         raise ValueError(
-            f"The response is {y[where]:g} in row {observed.table.index[where[0]]}, outside the "
-            f"distribution's support: {kind} between {low:g} and {upper}. Correct that value, or "
-            "use another family."
+            f"The response is {y[where]:g} in row {observations.table.index[where[0]]}, outside "
+            f"the distribution's support: {kind} between {low:g} and {upper}. Correct that value, "
+            "or use another family."
         )
 
 

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from jaxrob import scores
 from jaxrob.inference.kernels.units import Function
-from jaxrob.inference.setup.scored import Modelled, Scored
+from jaxrob.inference.setup.modelled import Modelled
+from jaxrob.inference.setup.scored import Scored
 from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.tracing import Traced
 from jaxrob.scores.rules import Rule
+from jaxrob.tables.columns import TableLike
 from jaxrob.tables.observations import Observations, read_like
 
 
@@ -23,7 +25,7 @@ class Source:
     """The user's rows, and the model and rule if there are any."""
 
     title: str
-    observed: Observations
+    observations: Observations
     modelled: Modelled | None = None
     rule: Rule = scores.log
     loss: Function | None = None  # of the model and the rule, as they were traced for the fit
@@ -37,7 +39,7 @@ class Source:
     @property
     def index(self) -> pd.Index:
         """The labels of the fitted rows."""
-        return self.observed.table.index
+        return self.observations.table.index
 
     def require_model(self, what: str) -> Modelled:
         """The model, which a bare loss lacks."""
@@ -53,12 +55,12 @@ class Source:
                 )
         return self.modelled
 
-    def read(self, data: Any) -> tuple[PyTree, pd.Index]:
+    def read(self, data: TableLike) -> tuple[PyTree, pd.Index]:
         """Other rows in the form of the fitted ones, and their labels."""
-        observed = self.reader(data) if self.reader else read_like(data, self.observed)
+        observations = self.reader(data) if self.reader else read_like(data, self.observations)
         for new, old in zip(
-            *map(jax.tree.leaves, (observed.data, self.observed.data)), strict=True
+            *map(jax.tree.leaves, (observations.data, self.observations.data)), strict=True
         ):
             if np.shape(new)[1:] != old.shape[1:]:
                 raise ValueError(f"A new row has shape {new.shape[1:]}, not {old.shape[1:]}.")
-        return observed.data, observed.table.index
+        return observations.data, observations.table.index

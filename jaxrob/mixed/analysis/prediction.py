@@ -1,6 +1,6 @@
 """A fitted model's random part, for new rows."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from jaxrob.formulas.fixed import predictors
 from jaxrob.linear.design import DesignRows
 from jaxrob.mixed.setup.frame import Frame
-from jaxrob.tables.columns import Table, require_finite
+from jaxrob.tables.columns import Table, TableLike, require_finite
 from jaxrob.tables.groups import Grouping
 
 NEW_LEVEL = -1
@@ -46,7 +46,7 @@ class MixedRows(NamedTuple):
 
 
 def read_rows(
-    frame: Frame, data: Any, *, random: bool, new_levels: bool, slopes: bool = False
+    frame: Frame, data: TableLike, *, random: bool, new_levels: bool, slopes: bool = False
 ) -> MixedRows:
     """The design of ``data``, or of the fitted rows.
 

@@ -7,7 +7,7 @@ for the kernels' whitened coefficients.
 import functools
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ from jaxrob.numerics.arrays import Values, namespace
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import eigh, quadratic_forms
 from jaxrob.results.uncertainty import Reference, Uncertainty
-from jaxrob.tables.columns import read_table
+from jaxrob.tables.columns import ColumnLike, read_table
 from jaxrob.tables.groups import Grouping
 
 _RIDGE = 1e-12  # lets a covariance from fewer clusters than coefficients have a Cholesky factor
@@ -109,7 +109,7 @@ def _pooled_df(each: Values, variances: Values) -> Values:
     return xp.maximum(xp.minimum(1 / xp.sum(shares**2 / each, axis=0), each.max(axis=0)), 1.0)
 
 
-def read_clusters(frame: Frame, cluster: Any) -> list[Grouping]:
+def read_clusters(frame: Frame, cluster: ColumnLike) -> list[Grouping]:
     """The outermost factors, or the one that the user names, or a label for each row."""
     if cluster is None:
         return frame.outermost

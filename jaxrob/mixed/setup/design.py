@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from jaxrob.formulas.aliasing import Aliasing, triangle_of
 from jaxrob.mixed.kernels.blocks import Layout
+from jaxrob.mixed.kernels.patterns import Patterned
 from jaxrob.mixed.kernels.problem import Coordinates, Problem, Term
-from jaxrob.mixed.kernels.structures import Patterned, Unstructured
+from jaxrob.mixed.kernels.structures import Unstructured
 from jaxrob.mixed.setup.frame import Frame, FrameTerm
 from jaxrob.mixed.setup.tuning import RESIDUAL, Tuning
 from jaxrob.numerics.arrays import for_kernel

@@ -1,7 +1,6 @@
 """A formula and a table, as checked matrices in the user's own rows, units and names."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,7 @@ from jaxrob.formulas.matrices import INTERCEPT, ModelMatrix
 from jaxrob.formulas.terms import Pattern, RandomTerm, parse_formula
 from jaxrob.formulas.times import level_times
 from jaxrob.linear.design import Design, read_design
-from jaxrob.tables.columns import Table
+from jaxrob.tables.columns import ColumnLike, Table, TableLike
 from jaxrob.tables.groups import Grouping
 
 # A covariance of m effects has up to m²/2 unknowns, and each sweep takes the cube of m a level.
@@ -78,7 +77,7 @@ class Frame(Design):
         return [name for term in self.terms if term.grouping.name == group for name in term.names]
 
 
-def read_frame(formula: str, data: Any, weights: Any) -> Frame:
+def read_frame(formula: str, data: TableLike, weights: ColumnLike) -> Frame:
     """Evaluate ``formula`` on ``data``."""
     parts = parse_formula(formula)
     if not parts.random:
@@ -86,7 +85,8 @@ def read_frame(formula: str, data: Any, weights: Any) -> Frame:
             f"The formula {formula!r} has no random term. Add one, like + (1 | group)."
         )
     design = read_design(parts, data, weights, None, reserved={"sigma": "the residual scale"})
-    table, fixed = design.table, design.fixed
+    table = design.table
+    fixed = design.fixed
     if not design.weights.all():
         raise ValueError(
             f"The weight of row {table.index[np.argmin(design.weights)]} is zero. Weights are "

@@ -157,15 +157,15 @@ def _undo(sign: str, is_left: bool, known: NDArray, values: NDArray) -> NDArray:
 def _standardisation(node: Node, values: NDArray, table: Table) -> _Layer | None:
     """The line that would undo something like ``scale(y)``, which its caller then checks."""
     columns = columns_read(node, table.columns)
-    inner = (
-        node.arguments[0]
-        if isinstance(node, Call) and node.arguments
-        else Name(columns[0], text=columns[0])
-    )
     if len(columns) > 1 or len(np.unique(values)) < 3:  # two values always lie on a line
         return None
-    line = np.polynomial.Polynomial.fit(values, _values_of(inner, table), 1)
-    return _Layer(Step(line), inner)
+    arguments = node.arguments if isinstance(node, Call) else ()
+    readers = [argument for argument in arguments if columns_read(argument, table.columns)]
+    inner = readers[0] if readers else Name(columns[0], text=columns[0])
+    inner_values = np.asarray(Expression.fit(inner, table)[1])
+    if inner_values.dtype.kind not in "iuf" or inner_values.size != values.size:
+        return None
+    return _Layer(Step(np.polynomial.Polynomial.fit(values, inner_values.ravel(), 1)), inner)
 
 
 def _values_of(node: Node, table: Table) -> NDArray:

@@ -27,11 +27,11 @@ _NO_VARIANCE = 1e-10  # an eigenvalue of the correlations that is only rounding
 
 
 class Comparisons(NamedTuple):
-    """Some differences among ``means`` means, as rows of a table of t tests."""
+    """One family of differences, as rows of a table of t tests."""
 
     tests: pd.DataFrame
     contrasts: NDArray
-    means: int
+    pairs: NDArray  # the two means of each, by number
 
 
 def adjusted(
@@ -40,13 +40,14 @@ def adjusted(
     """Its table, with other p-values and intervals. A row that has no test does not count."""
     is_tested = comparisons.tests["p"].notna().to_numpy()
     count = int(is_tested.sum())
-    if adjust == "none" or not count or len(comparisons.tests) == 1:
+    if adjust == "none" or count < 2:
         return comparisons.tests
     columns = ["estimate", "se", "df", "t", "p"]
     estimates, errors, df, t, pvalues = comparisons.tests.loc[is_tested, columns].to_numpy().T
     distinct, which = np.unique(df.round(_SHARED_DF), return_inverse=True)
     if adjust == "tukey":
-        pvalues, quantiles = _tukey(t, df, distinct, comparisons.means, alpha)
+        means = len(np.unique(comparisons.pairs[is_tested]))
+        pvalues, quantiles = _tukey(t, df, distinct, means, alpha)
     elif adjust == "dunnett":
         largest = _LargestT.of(coefficients.correlations(comparisons.contrasts[is_tested]))
         pvalues = np.array(list(map(largest.tail, t, df)))

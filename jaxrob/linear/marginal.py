@@ -111,7 +111,7 @@ class MarginalMeans(Summarised):
             ]
             contrasts, shifts = self._differences(positions[first], positions[second])
             tests = self._coefficients.t_tests(contrasts, labels, self.alpha, shifts)
-            comparisons = Comparisons(tests, contrasts, len(levels))
+            comparisons = Comparisons(tests, contrasts, np.column_stack([first, second]))
             tables[group] = adjusted(comparisons, self._coefficients, adjust, self.alpha)
         table = pd.concat(tables, names=[*_names(by), "contrast"]) if by else tables[()]
         if table.empty:

@@ -26,6 +26,8 @@ def new_axes(ax: "Axes | None") -> "Axes":
 
 def plain(text: object) -> str:
     """A user's label, kept from being read as mathematics."""
+    if isinstance(text, tuple):  # from an index of several levels
+        return ", ".join(map(plain, text))
     return str(text).replace("$", r"\$")
 
 
@@ -82,17 +84,14 @@ def means(table: "pd.DataFrame", x: str, name: str, ax: "Axes | None") -> "Axes"
     spacing = np.diff(np.sort(places)).min() if len(places) > 1 else 1.0
     others = [level for level in table.index.names if level != x]
     traces, labels = table.index.droplevel(x).factorize() if others else (0 * codes, [None])
-    for trace, label in enumerate(labels):
+    for trace in range(len(labels)):
         rows = np.flatnonzero(traces == trace)
         rows = rows[np.argsort(places[codes[rows]])]
         own = table.iloc[rows].replace([-np.inf, np.inf], np.nan)
         at = places[codes[rows]] + _DODGE * spacing * ((trace + 0.5) / len(labels) - 0.5)
-        text = ", ".join(map(str, label)) if isinstance(label, tuple) else label
         # Lines would suggest an order that the levels of a lone factor may not have.
         style = "-" if others or is_numeric else ""
-        (line,) = ax.plot(
-            at, own["estimate"], marker="o", linestyle=style, linewidth=1, label=plain(text)
-        )
+        (line,) = ax.plot(at, own["estimate"], marker="o", linestyle=style, linewidth=1)
         ax.vlines(at, own["lower"], own["upper"], color=line.get_color())
     if not is_numeric or len(levels) <= _MOST_TICKS:
         ax.set_xticks(places, [f"{level:g}" if is_numeric else plain(level) for level in levels])
@@ -102,9 +101,8 @@ def means(table: "pd.DataFrame", x: str, name: str, ax: "Axes | None") -> "Axes"
         xlim=(places.min() - spacing / 2, places.max() + spacing / 2),
     )
     if others:
-        # Handles are named, as matplotlib would pass over a label that starts with "_".
         lines = ax.lines[-len(labels) :]
-        texts = [str(line.get_label()) for line in lines]
+        texts = list(map(plain, labels))
         title = plain(", ".join(others))
         ax.legend(lines, texts, title=title, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -55,6 +55,23 @@ def test_each_level_of_by_is_a_family_of_its_own(logged, adjust):
     assert adjust in repr(pairs).lower() and pairs.attrs["adjust"] == adjust
 
 
+def test_an_empty_cell_does_not_count_in_a_family():
+    data = table("oats").query("not (Variety == 'Victory' and nitro == 0.6)")
+    fit = fit_mixed("yield ~ Variety * C(nitro) + (1 | Block)", data, method="REML")
+    means = fit.marginal_means(["Variety", "nitro"])
+    tukey, holm = (
+        means.pairwise(a, by="Variety").loc["Victory"].dropna() for a in ("tukey", "holm")
+    )
+    agree(
+        tukey,
+        {
+            "p": [0.114406372, 1.6265717e-4, 0.055396599],
+            "lower": [-39.730983, -60.897649, -42.730983],
+        },
+    )
+    agree(holm, {"p": [0.0471854369, 1.672316e-4, 0.0432818074]})
+
+
 def test_comparisons_with_a_control(logged):
     means = logged.marginal_means("nitro")
     agree(means.pairwise("holm", control=0.2), EMMEANS["control_holm"])

@@ -1,7 +1,7 @@
 """A formula's fixed part, read from a table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from jaxrob.formulas.fixed import FixedPart, columns_of, predictors, read_new_rows
 from jaxrob.formulas.terms import Formula
+from jaxrob.linear.left_sides import Counts, LeftSide, as_event, split_counts
 from jaxrob.results.generation import Replication
 from jaxrob.tables.columns import (
     ColumnLike,
@@ -32,6 +33,22 @@ class Design:
     weights: NDArray
     clusters: Grouping | None
     fixed: FixedPart
+    counts: Counts | None  # where the left side is a ``cbind``, whose successes are the response
+
+    @property
+    def trials(self) -> NDArray | float:
+        """Of each row, where its response counts successes."""
+        return 1.0 if self.counts is None else self.counts.totals
+
+    @property
+    def observed_means(self) -> NDArray:
+        """What the fitted values estimate: the left side, or each row's share of successes."""
+        return self.fixed.y / np.where(self.trials > 0, self.trials, np.nan)
+
+    @property
+    def mean_name(self) -> str:
+        """Under a link, what is estimated."""
+        return f"{'mean' if self.counts is None else 'share'} of {self.fixed.response.label}"
 
     @property
     def predictors(self) -> list[str]:
@@ -40,7 +57,8 @@ class Design:
 
     def with_left_side(self, replication: Replication) -> Replication:
         """For outcomes that are the values of this formula's left side."""
-        return replication.of_formula(self.fixed.response, self.table, self.predictors)
+        own = replication.of_formula(self.fixed.response, self.table, self.predictors)
+        return own if self.counts is None else self.counts.keeping_trials(own, self.table)
 
     def rows(self, data: TableLike, also: Sequence[str] = ()) -> "DesignRows":
         """The fixed part for ``data``, or for the fitted rows. It ``also`` reads other columns."""
@@ -79,15 +97,23 @@ def read_design(
     cluster: ColumnLike,
     reserved: Mapping[str, str],
     also: Sequence[str] = (),
+    takes: LeftSide = LeftSide.NUMBERS,
 ) -> Design:
     """``reserved`` says what the model's other names stand for. It ``also`` reads other columns."""
     available = column_names(data)
     for name in also:
         require_column(name, available, "The model")
-    names = [*columns_of([parts.response], available), *predictors(parts, available), *also]
+    parts, failures = split_counts(parts, takes)
+    left = [parts.response] if failures is None else [parts.response, failures]
+    names = [*columns_of(left, available), *predictors(parts, available), *also]
     table, row_weights, clusters = read_clustered(data, names, weights, cluster)
+    counts = None if failures is None else Counts.of(parts.response, failures, table)
+    if counts is not None:
+        row_weights = row_weights * (counts.totals > 0)
+    elif takes != LeftSide.NUMBERS:
+        parts = replace(parts, response=as_event(parts.response, table))
     fixed = FixedPart.of(parts, table, counted=row_weights > 0)
     for name, meaning in reserved.items():
         if name in fixed.names:
             raise ValueError(f"The covariate {name!r} has the name of {meaning}. Rename it.")
-    return Design(parts, table, row_weights, clusters, fixed)
+    return Design(parts, table, row_weights, clusters, fixed, counts)

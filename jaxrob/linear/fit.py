@@ -12,7 +12,7 @@ from jaxrob.linear.design import Design
 from jaxrob.linear.marginal import MarginalMeans
 from jaxrob.linear.plots import Plots
 from jaxrob.linear.prediction import Prediction
-from jaxrob.linear.responses import Response
+from jaxrob.linear.responses import BinomialResponse, Response
 from jaxrob.linear.scales import Scales
 from jaxrob.report.summary import ResultTable
 from jaxrob.results.base import Replicable
@@ -91,9 +91,13 @@ class FormulaFit(Replicable):
         scale: str | None = None,
     ) -> pd.DataFrame:
         """`predict`, with a "confidence" interval for a mean or a "prediction" one for a value."""
-        prediction = self._prediction(data)
+        counts = self._design.counts if kind == "prediction" else None
+        prediction = self._prediction(data, also=counts.columns if counts else ())
+        response = self._response
+        if counts is not None:
+            response = BinomialResponse(response.link, counts.trials(prediction.rows.table))
         errors = self._coefficients.errors(prediction.rows.matrix)
-        return prediction.intervals(errors, self._coefficients, self._response, kind, alpha, scale)
+        return prediction.intervals(errors, self._coefficients, response, kind, alpha, scale)
 
     @property
     def fittedvalues(self) -> pd.Series:
@@ -102,8 +106,8 @@ class FormulaFit(Replicable):
 
     @property
     def resid(self) -> pd.Series:
-        """The left side less the fitted values."""
-        return self._design.fixed.y - self.fittedvalues
+        """The left side, or the share of successes, less the fitted values."""
+        return self._design.observed_means - self.fittedvalues
 
     @property
     def plot(self) -> Plots:
@@ -117,7 +121,7 @@ class FormulaFit(Replicable):
     def _scales(self) -> Scales:
         return Scales(self._response.link, self._design)
 
-    def _prediction(self, data: TableLike) -> Prediction:
-        rows = self._design.rows(data)
+    def _prediction(self, data: TableLike, also: Sequence[str] = ()) -> Prediction:
+        rows = self._design.rows(data, also)
         linear = rows.offset + self._coefficients.estimates(rows.matrix)
         return Prediction(rows, linear, self._scales)

@@ -90,35 +90,52 @@ class _SkewedResponse(Response):
 
 
 @dataclass(frozen=True)
-class BinaryResponse(_SkewedResponse):
-    """0 or 1. Its variance follows from its mean, however unsure that is."""
+class BinomialResponse(_SkewedResponse):
+    """Successes in some trials. Its mean, and a new one's interval, are shares of those."""
 
     link: Link
+    trials: NDArray | float = 1.0
+
+    def forecast(self, means: NDArray, errors: NDArray, reaches: NDArray, alpha: float) -> Forecast:
+        trials = np.where(self.trials > 0, self.trials, np.nan)
+        return Forecast(
+            *(part / trials for part in super().forecast(means, errors, reaches, alpha))
+        )
 
     def _given(self, means: NDArray) -> Any:
-        from scipy.stats import bernoulli
+        from scipy.stats import binom
 
-        return bernoulli(means)
+        return binom(self.trials, means)
 
     def _predictive(self, means: NDArray, errors: NDArray) -> Any:
-        return self._given(means)
+        """With a beta distribution for the unsure chance, which one trial cannot show."""
+        from scipy.stats import betabinom
+
+        if np.all(self.trials == 1):
+            return self._given(means)
+        size = 1 / (errors**2 * means * (1 - means))  # the trials that the logit's error is worth
+        return betabinom(self.trials, size * means, size * (1 - means))
 
 
 @dataclass(frozen=True)
-class PoissonResponse(_SkewedResponse):
-    """A count. With a gamma distribution for its unsure mean, a new one is negative binomial."""
+class CountResponse(_SkewedResponse):
+    """Negative binomial, or with an infinite shape Poisson."""
+
+    shape: float = np.inf
 
     link = LOG
 
     def _given(self, means: NDArray) -> Any:
         from scipy.stats import poisson
 
-        return poisson(means)
+        return poisson(means) if np.isinf(self.shape) else self._predictive(means, 0 * means)
 
     def _predictive(self, means: NDArray, errors: NDArray) -> Any:
+        """An unsure mean adds to the relative variance of the gamma that mixes the Poisson."""
         from scipy.stats import nbinom
 
-        return nbinom(errors**-2, 1 / (1 + means * errors**2))
+        mixing = errors**2 + (1 + errors**2) / self.shape
+        return nbinom(1 / mixing, 1 / (1 + means * mixing))
 
 
 @dataclass(frozen=True)

@@ -83,15 +83,16 @@ class Scales:
     @property
     def linear(self) -> Scale:
         """The linear predictor's own."""
-        label = self.design.fixed.response.label
-        return Scale(label if self.link == IDENTITY else f"{self.link.name} of the mean of {label}")
+        if self.link == IDENTITY:
+            return Scale(self.design.fixed.response.label)
+        return Scale(f"{self.link.name} of the {self.design.mean_name}")
 
     @property
     def left_side(self) -> Scale:
         """That of the formula's left side, as it is written."""
         if self.link == IDENTITY:
             return self.linear
-        return Scale(f"mean of {self.design.fixed.response.label}", (Step(self.link.inverse),))
+        return Scale(self.design.mean_name, (Step(self.link.inverse),))
 
     @property
     def facts(self) -> dict[str, str]:
@@ -111,6 +112,8 @@ class Scales:
     def back_from_left_side(self) -> Scale:
         """From values of the left side to the response scale."""
         response = self.design.fixed.response
+        if self.design.counts is not None:  # a share is not on the scale of its successes
+            return Scale(self.design.mean_name)
         inner, steps = back_transformation(response, self.design.table)
         if self.link == IDENTITY and len(response.columns) == 1 and not is_column(inner):
             raise ValueError(

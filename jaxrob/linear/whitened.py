@@ -15,6 +15,7 @@ from jaxrob.formulas.aliasing import triangle_of
 from jaxrob.formulas.fixed import listed
 from jaxrob.formulas.terms import parse_formula
 from jaxrob.linear.design import Design, read_design
+from jaxrob.linear.left_sides import LeftSide
 from jaxrob.linear.separation import Separation, separated_rows
 from jaxrob.linear.whitening import whitening
 from jaxrob.numerics.arrays import PyTree, Values, for_kernel
@@ -43,6 +44,7 @@ class WhitenedDesign(Design):
         cluster: ColumnLike,
         reserved: tuple[str, ...],
         also: Sequence[str] = (),
+        takes: LeftSide = LeftSide.NUMBERS,
     ) -> "WhitenedDesign":
         """``reserved`` are the model's other parameters, and ``also`` more columns to read."""
         parts = parse_formula(formula)
@@ -52,11 +54,13 @@ class WhitenedDesign(Design):
                 "term and pass cluster=."
             )
         design = read_design(
-            parts, data, weights, cluster, dict.fromkeys(reserved, "a parameter"), also
+            parts, data, weights, cluster, dict.fromkeys(reserved, "a parameter"), also, takes
         )
         fixed = design.fixed
         x, triangle, basis = _whitened(fixed.values, fixed.aliasing.products)
         rows = {"x": x, "offset": fixed.offset(), "y": fixed.y}
+        if design.counts is not None:
+            rows["trials"] = design.counts.totals
         observations = Observations(rows, design.weights, design.table, design.clusters)
         return cls(**vars(design), observations=observations, triangle=triangle, basis=basis)
 
@@ -133,7 +137,7 @@ class WhitenedDesign(Design):
 
     def new_observations(self, data: TableLike) -> Observations:
         """Other rows with their responses, in the form of `observations`."""
-        rows = self.rows(data, also=self.fixed.response.columns)
+        rows = self.rows(data, also=(self.counts or self.fixed.response).columns)
         x = rows.matrix
         offset = rows.offset
         if self.separation is not None:
@@ -145,6 +149,8 @@ class WhitenedDesign(Design):
             "offset": offset,
             "y": self.fixed.response.read(rows.table)[:, 0],
         }
+        if self.counts is not None:
+            columns["trials"] = self.counts.trials(rows.table)
         return Observations(columns, np.ones(len(x)), rows.table)
 
 

@@ -99,7 +99,7 @@ def gaussian_field(
         exact=Exact(Partial(_exact, shape)) if is_small else None,
         columns={"place": places, "cluster": codes},
         init=init,
-        response_of=lambda params: NormalResponse(
+        response_of=lambda params, design: NormalResponse(
             np.sqrt(params["sigma2"] + params.get("nugget", 0))
         ),
     )

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from jaxrob.inference.setup.solving import FitParts, solve
 from jaxrob.inference.setup.source import Source
 from jaxrob.inference.setup.user_functions import ExactFunction
 from jaxrob.linear.coefficients import Coefficients
+from jaxrob.linear.design import Design
 from jaxrob.linear.fit import FormulaFit
 from jaxrob.linear.responses import Response
 from jaxrob.linear.scales import IDENTITY
@@ -31,7 +32,7 @@ from jaxrob.results.uncertainty import Uncertainty
 from jaxrob.tables.pairs import PairList
 
 # From the fitted values of a model's other parameters, by name.
-ResponseOf = Callable[[pd.Series], Response]
+ResponseOf = Callable[[pd.Series, Design], Response]
 
 _DECISIVE = 0.9  # a cluster's leverages add up to this or more where it decides a coefficient
 
@@ -41,19 +42,32 @@ class PredictingFit(Fit, FormulaFit):
 
     _design: WhitenedDesign
 
-    def __init__(self, solution: FitParts, design: WhitenedDesign, response_of: ResponseOf) -> None:
+    def __init__(
+        self,
+        solution: FitParts,
+        design: WhitenedDesign,
+        response_of: ResponseOf,
+        infinite: Sequence[str] = (),
+    ) -> None:
+        """The solution may be a limit, in which some parameters that it lacks are ``infinite``."""
         objective, solved, source = solution
-        source = replace(source, reader=design.new_observations, notes=tuple(design.notes))
-        if design.separation is not None:
-            names = [*design.fixed.names, *objective.space.labels[len(design.names) :]]
-            source = replace(source, limits=design.limits.reindex(names, fill_value=0.0))
+        source = replace(
+            source, reader=design.new_observations, notes=(*design.notes, *source.notes)
+        )
+        if design.separation is not None or infinite:
+            names = [*design.fixed.names, *objective.space.labels[len(design.names) :], *infinite]
+            limits = design.limits.reindex(names, fill_value=0.0)
+            limits[list(infinite)] = np.inf
+            source = replace(source, limits=limits)
         super().__init__(objective, solved, source)
         self._design = design
-        self._fitted_response = response_of(self.params.iloc[len(design.fixed.names) :])
+        self._fitted_response = response_of(self.params.iloc[len(design.fixed.names) :], design)
 
     def replication(self) -> Replication:
         """What a study needs to repeat this fit on other outcomes."""
         plain = super().replication()
+        if self._source.limits is not None:  # other outcomes would not lead to the same limit
+            plain = replace(plain, is_repeatable=False)
         is_counted = self._response.link != IDENTITY and bool(np.all(plain.outcomes % 1 == 0))
         return replace(self._design.with_left_side(plain), may_separate=is_counted)
 
@@ -89,17 +103,33 @@ def allowing_separation(
     """
     if sides is None:
         return fit(design)
-    try:
-        with warnings.catch_warnings(action="error", category=ConvergenceWarning):
-            return fit(design)
-    except (FitError, ConvergenceWarning) as failure:
+
+    def in_the_limit() -> PredictingFit | None:
         limit = design.without_separated(sides)
-        if limit is None and isinstance(failure, FitError):
-            raise
-    if limit is None:
-        return fit(design)  # which warns, and gives no intervals
-    warn(limit.notes[-1], ConvergenceWarning)
-    return fit(limit)
+        if limit is None:
+            return None
+        warn(limit.notes[-1], ConvergenceWarning)
+        return fit(limit)
+
+    return unless_it_fails(lambda: fit(design), in_the_limit)
+
+
+def unless_it_fails(
+    fit: Callable[[], PredictingFit], limit: Callable[[], PredictingFit | None]
+) -> PredictingFit:
+    """``fit()``; or if that fails, the ``limit`` that it was heading for, if there is one."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            found: PredictingFit | FitError = fit()
+        except FitError as error:
+            found = error
+    if (isinstance(found, FitError) or not found.converged) and (other := limit()) is not None:
+        return other
+    if isinstance(found, FitError):
+        raise found
+    for warning in caught or ():
+        warn(str(warning.message), warning.category)
+    return found
 
 
 class PairModel(NamedTuple):

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from jaxrob.checks import require_choice
 from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.setup.user_functions import ExactFunction
-from jaxrob.linear.responses import BinaryResponse
+from jaxrob.linear.left_sides import LeftSide
+from jaxrob.linear.responses import BinomialResponse
 from jaxrob.linear.scales import PROBIT
 from jaxrob.linear.whitened import WhitenedDesign, linear_predictor
 from jaxrob.models.predicting import PairModel, PredictingFit, allowing_separation
@@ -45,7 +46,7 @@ def pairwise_probit(
     """Binary responses with P(Y = 1, Y′ = 1) = Φ₂(xᵀβ, x′ᵀβ; ρ) for each pair in a cluster.
 
     Args:
-        formula: Its response is 0 or 1.
+        formula: Its response is 0 or 1, or one of two labels of which the second is the event.
         data: A long table. Clusters may differ in size.
         cluster: A column's name, or a label for each row.
         correlation: Of the latent normals: "exchangeable" or "ar1", with the parameter "rho"; or
@@ -61,7 +62,7 @@ def pairwise_probit(
     if cluster is None or (time is None and (correlation != "exchangeable" or lag is not None)):
         raise ValueError("Give cluster=, and time= too for a lag or a correlation that needs one.")
     times = [] if time is None else [time]
-    design = WhitenedDesign.read(formula, data, weights, cluster, ("rho",), times)
+    design = WhitenedDesign.read(formula, data, weights, cluster, ("rho",), times, LeftSide.EVENTS)
     observations = design.observations
     y = observations.data["y"]
     is_other = (y != 0) & (y != 1)
@@ -92,7 +93,7 @@ def pairwise_probit(
         exact=None,
         columns=columns,
         init=init,
-        response_of=lambda _: BinaryResponse(PROBIT),
+        response_of=lambda params, design: BinomialResponse(PROBIT),
     )
 
     def fit(design: WhitenedDesign) -> PredictingFit:

@@ -30,6 +30,13 @@ class Generator(NamedTuple):
     is_discrete: bool = False
 
 
+class Remainder(NamedTuple):
+    """A column that holds what the outcomes leave of some totals, as failures do of trials."""
+
+    inverse: Inverse
+    totals: NDArray
+
+
 @dataclass(frozen=True)
 class Replication:
     """What a fit read as its outcomes, and how it would fit others."""
@@ -40,10 +47,11 @@ class Replication:
     inverse: Inverse | None  # from responses to the column that gives them, if it is known
     weights: NDArray
     left_side: Node | None = None
+    remainder: Remainder | None = None
     is_repeatable: bool = True  # whether the fit chose nothing else from its outcomes
     is_drawable: bool = True  # whether any outcomes of its model could have come from data
     may_separate: bool = False
-    is_revised: bool = False  # whether jaxrob 0.1.0 gave other results for a few outcomes
+    is_revised: bool = False  # whether an earlier release gave other results for a few outcomes
 
     def of_formula(
         self, response: Numeric, table: Table, covariates: Collection[str]
@@ -83,4 +91,7 @@ class Replication:
             return [(name, np.asarray(outcomes[name])) for name in sorted(outcomes)]
         if self.inverse is None:
             return [(None, np.asarray(outcomes))]
-        return [(self.inverse.column, self.inverse(np.asarray(outcomes)))]
+        parts = [(self.inverse, np.asarray(outcomes))]
+        if self.remainder is not None:
+            parts.append((self.remainder.inverse, self.remainder.totals - np.asarray(outcomes)))
+        return [(inverse.column, inverse(values)) for inverse, values in parts]

@@ -166,6 +166,10 @@ class Fitted(Result):
     def _contrasts(self) -> NDArray:
         return np.asarray(self._objective.space.contrasts)
 
+    @property
+    def _rejected(self) -> NDArray:
+        return np.asarray(self._solved.retained)[: self.nobs] < _REJECTED
+
     def _facts(self) -> dict[str, str]:
         units = self._objective.units
         facts = {
@@ -178,7 +182,7 @@ class Fitted(Result):
             if alone := self.nobs - len(np.unique(units.members)):
                 facts["Pairs"] += f" (which leave out {alone:,} of the rows)"
         facts["Information"] = self.information
-        if rejected := int(np.sum(self._solved.retained[: self.nobs] < _REJECTED)):
+        if rejected := int(self._rejected.sum()):
             verb = "row counts" if rejected == 1 else "rows count"
             facts["Information"] += f" ({rejected} rejected {verb} for little)"
         return facts

@@ -24,7 +24,7 @@ from jaxrob.inference.setup.choices import Target, statistics_of
 from jaxrob.inference.setup.efficiency import LIKELIHOOD_GAMMA, efficiencies, slopes_of
 from jaxrob.inference.setup.source import Source
 from jaxrob.inference.testing import Tested
-from jaxrob.numerics.arrays import AnyArray, PyTree
+from jaxrob.numerics.arrays import AnyArray, PyTree, for_kernel
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.precision import require_float64
 from jaxrob.report import plots
@@ -223,13 +223,20 @@ class Fit(Tested, Replicable):
         return resampling.refit(self._objective, self._require_every_estimate(), outcomes, search)
 
     def bootstrap(self, count: int, *, seed: int = 0) -> Bootstrap:
-        """Refit to ``count`` data sets from the model, or else to resamples of the clusters."""
+        """Refit to ``count`` data sets from the model, or else to resamples of the clusters.
+
+        Rows that the rule rejects have no weight in data from the model.
+        """
         require_float64()
         solved = self._require_every_estimate()
         if not self._objective.can_draw:
             return resampling.nonparametric_bootstrap(self._objective, solved, count, seed)
-        outcomes = self.simulate(count, seed=seed)
-        return resampling.parametric_bootstrap(self._objective, solved, outcomes)
+        objective = self._objective
+        if self._rejected.any():
+            # Redrawn, a bad leverage point would be a good one, and make the intervals too short.
+            weights = for_kernel(self._observations.weights * ~self._rejected)
+            objective = replace(objective, units=objective.units.reweighted(weights))
+        return resampling.parametric_bootstrap(objective, solved, self.simulate(count, seed=seed))
 
     def replication(self) -> Replication:
         """What a study needs to repeat this fit on other outcomes."""

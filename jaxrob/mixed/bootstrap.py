@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxrob.checks import require_choice, require_count
+from jaxrob.mixed.analysis.component_intervals import deviation_interval, singular_share
 from jaxrob.mixed.analysis.resampling import MixedBatch
 from jaxrob.mixed.analysis.sandwich import require_deletable
 from jaxrob.mixed.fitted import MixedFitted
@@ -22,26 +23,56 @@ class MixedBootstrap(MixedBatch, Bootstrap):
     """Refits to responses that were drawn from a mixed model."""
 
     fitted_components: pd.Series
+    noises: dict[
+        str, float
+    ]  # the variance with which a level shows each standard deviation's effect
 
-    def components_conf_int(self, alpha: float = 0.05, method: str = "percentile") -> pd.DataFrame:
-        """Intervals for the standard deviations and correlations, by either method."""
+    def components_conf_int(self, alpha: float = 0.05, method: str = "pivotal") -> pd.DataFrame:
+        """Intervals for the standard deviations and correlations.
+
+        "pivotal" holds its level with few levels and few refits. "percentile" and "bca" are as for
+        the coefficients.
+        """
         if self.kind == "wild":
             raise ValueError(
                 "A wild bootstrap only flips signs, so it cannot show how variances vary. Use "
                 "kind='parametric'."
             )
+        if require_choice("method", method, ("pivotal", "percentile", "bca")) == "pivotal":
+            return self._pivotal_intervals(alpha)
         # A variance is a mean of squares, so its skewness is that of its score.
         is_deviation = self.components.columns.str.startswith(("sd(", "sigma"))
         variances = (self.components / self.components.mean()) ** 2
         acceleration = (variances.skew() / 6 * is_deviation).fillna(0.0)
         return self._intervals(self.components, self.fitted_components, acceleration, alpha, method)
 
+    def _pivotal_intervals(self, alpha: float) -> pd.DataFrame:
+        fitted = self.fitted_components
+        # A correlation is about normal on some scale, so it needs no acceleration.
+        intervals = self._intervals(
+            self.components, fitted, pd.Series(0.0, fitted.index), alpha, "bca"
+        )
+        shares = {group: singular_share(draws) for group, draws in self.cov_re.items()}
+        for name, noise in self.noises.items():
+            draws = self.components[name].dropna().to_numpy()
+            singular = next((s for g, s in shares.items() if name.endswith(f"| {g})")), 0.0)
+            intervals.loc[name] = deviation_interval(draws, fitted[name], noise, singular, alpha)
+        return intervals
 
-def bootstrap(fit: MixedFitted, frame: Frame, count: int, kind: str, seed: int) -> MixedBootstrap:
-    """Draw and refit."""
+
+def bootstrap(
+    fit: MixedFitted,
+    frame: Frame,
+    noises: dict[str, float],
+    lasting: NDArray,
+    count: int,
+    kind: str,
+    seed: int,
+) -> MixedBootstrap:
+    """Draw and refit. Each parametric draw has the ``lasting`` residuals added to it."""
     acceleration = 0.0 * fit.params  # the model is symmetric
     if require_choice("kind", kind, ("parametric", "wild")) == "parametric":
-        responses = fit.simulate(count, seed=seed)
+        responses = fit.simulate(count, seed=seed) + lasting
     else:
         clusters = frame.outermost[0]
         changes = fit.influence(clusters.name).dfbeta
@@ -54,6 +85,7 @@ def bootstrap(fit: MixedFitted, frame: Frame, count: int, kind: str, seed: int) 
         fitted_params=fit.params,
         fitted_components=fit.components,
         acceleration=acceleration,
+        noises=noises,
     )
 
 

@@ -17,6 +17,7 @@ from jaxrob.linear.fit import FormulaFit
 from jaxrob.linear.prediction import Prediction
 from jaxrob.linear.responses import NormalResponse, Response
 from jaxrob.mixed.analysis import influence, leverage, prediction, resampling, sandwich, simulating
+from jaxrob.mixed.analysis.component_intervals import noise_variances
 from jaxrob.mixed.analysis.components import Names
 from jaxrob.mixed.analysis.influence import Clustering, Influence
 from jaxrob.mixed.analysis.prediction import MixedRows
@@ -55,7 +56,7 @@ class MixedFitted(FormulaFit):
         settings: str,
     ) -> None:
         self._design = frame
-        self._prepared = prepared
+        self._prepared = prepared.as_solved(solved)
         self._y = y
         self._solved = solved
         self._details = details
@@ -192,7 +193,7 @@ class MixedFitted(FormulaFit):
 
     @property
     def design_weights(self) -> pd.Series:
-        """Each row's weight for how outlying its covariates are: all 1 unless asked for."""
+        """Each row's weight for how outlying its covariates are: 1 for all but remote rows."""
         return self._by_row(self._prepared.problem.weighted(np.ones(len(self._y))))
 
     def predict(
@@ -277,6 +278,7 @@ class MixedFitted(FormulaFit):
             refit=lambda y, search: self.estimator(y),
             inverse=None,
             weights=frame.weights,
+            is_revised=self._prepared.screens,
         )
         return frame.with_left_side(plain)
 
@@ -296,12 +298,18 @@ class MixedFitted(FormulaFit):
 
     @property
     def _robustness_weights(self) -> pd.Series:
-        return self.observation_weights
+        return self.observation_weights * self.design_weights
 
     def _predicted(self, rows: MixedRows) -> Prediction:
         order = np.argsort(self._prepared.coordinates.term_order)
         effects = [self._details.effects[t] for t in order]
         return Prediction(rows.fixed, rows.mean(self._solved.beta, effects), self._scales)
+
+    def _noises(self) -> dict[str, float]:
+        """The variance with which a level shows each effect, by its standard deviation's name."""
+        variances = [np.diag(noise) for noise in noise_variances(self._prepared, self._solved)]
+        deviations = self._names.components(0.0, variances).iloc[0]
+        return {n: value**2 for n, value in deviations.items() if n.startswith(("sd(", "sigma"))}
 
     def _truth(self, params: Mapping[str, Any] | None) -> dict[str, Any]:
         self._require_convergence()

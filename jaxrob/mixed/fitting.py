@@ -6,21 +6,22 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 from numpy.typing import NDArray
 
 from jaxrob.checks import ConvergenceWarning, FitError, require_choice, warn
 from jaxrob.mixed.fitted import NOT_CONVERGED
 from jaxrob.mixed.kernels import kernel
+from jaxrob.mixed.kernels.kernel import Prepared
 from jaxrob.mixed.kernels.method import Method
 from jaxrob.mixed.kernels.problem import Problem
+from jaxrob.mixed.kernels.screening import LEAST_WEIGHT
 from jaxrob.mixed.methods.calibrated import Calibrated
 from jaxrob.mixed.methods.das import DasTau, DasVar
 from jaxrob.mixed.methods.reml import Reml
 from jaxrob.mixed.result import MixedFit
 from jaxrob.mixed.setup.design import build_problem
-from jaxrob.mixed.setup.design_weights import leverage_weights
-from jaxrob.mixed.setup.frame import read_frame
+from jaxrob.mixed.setup.design_weights import find_remote, leverage_weights
+from jaxrob.mixed.setup.frame import Frame, read_frame
 from jaxrob.mixed.setup.tuning import RESIDUAL, Tuning
 from jaxrob.numerics.arrays import for_kernel
 from jaxrob.numerics.precision import require_float64
@@ -31,7 +32,6 @@ from jaxrob.tables.columns import ColumnLike, TableLike
 from jaxrob.tables.sealing import entry_point
 
 _METHODS = ("calibrated", "DAStau", "DASvar", "REML")
-_LEAST_PILOT_WEIGHT = 1e-12  # keeps a level whose rows are all outlying in the system
 
 
 @entry_point
@@ -43,7 +43,7 @@ def fit_mixed(
     weights: ColumnLike = None,
     psi: str | Callable[[Any], Any] = "smoothed_huber",
     tuning: str | float | Mapping[str, str | float] = "default",
-    design_weights: bool = False,
+    design_weights: bool | None = None,
     seed: int = 0,
 ) -> MixedFit:
     """Fit a linear mixed model by bounded REML equations, after Koller and Stahel.
@@ -60,7 +60,8 @@ def fit_mixed(
         tuning: "efficient" gives scalar variances 95% efficiency, at some cost in robustness. A
             number is the efficiency of both effects and variances. A dict sets either for
             "residual" and for grouping factors by name.
-        design_weights: Whether to down-weight rows whose covariates are outlying.
+        design_weights: True down-weights every row whose covariates are outlying, and False none.
+            By default the calibrated method rejects those whose residuals are outlying too.
         seed: Of the calibrated method's draws.
 
     >>> from jaxrob import datasets
@@ -70,7 +71,7 @@ def fit_mixed(
     """
     require_float64()
     require_choice("method", method, _METHODS)
-    if not isinstance(design_weights, bool):
+    if not isinstance(design_weights, bool | None):
         raise ValueError("design_weights must be True or False. For precisions, use weights=.")
     if design_weights and method != "calibrated":
         raise ValueError(f"design_weights needs method='calibrated', not {method!r}.")
@@ -79,12 +80,11 @@ def fit_mixed(
     problem, coordinates = build_problem(
         frame, Tuning(Identity(np.inf)) if method == "REML" else tuned
     )
-    pilot = None
+    prepared = kernel.Prepared(problem, _method(method, problem, seed), coordinates)
     if design_weights or problem.bounds.psi.redescends:
-        by_leverage = for_kernel(coordinates.sorted(leverage_weights(frame)))
-        problem = replace(problem, design_weights=by_leverage if design_weights else None)
-        pilot = _pilot(problem, by_leverage) if problem.bounds.psi.redescends else None
-    prepared = kernel.Prepared(problem, _method(method, problem, seed), coordinates, pilot)
+        prepared = _with_leverage_weights(prepared, frame, bool(design_weights))
+    elif design_weights is None and method == "calibrated":
+        prepared = _with_screening(prepared, frame, tuned)
     y = coordinates.padded(frame.response)
     solved, details = _run(prepared, y)
 
@@ -94,7 +94,7 @@ def fit_mixed(
         raise FitError(status.message.format(response=repr(frame.parts.response.label)) + advice)
     if status != Status.CONVERGED:
         warn(f"{NOT_CONVERGED} {status.message}", ConvergenceWarning)
-    settings = "" if method == "REML" else f" ({tuned}{', design weights' * design_weights})"
+    settings = "" if method == "REML" else f" ({tuned}{', design weights' * bool(design_weights)})"
     return MixedFit(frame, prepared, y, solved, details, method, settings)
 
 
@@ -106,8 +106,31 @@ def _run(prepared: kernel.Prepared, y: NDArray) -> tuple[kernel.Solved, kernel.D
         return jax.device_get(kernel.fit(prepared, y, watcher))
 
 
-def _pilot(problem: Problem, design_weights: Array) -> Problem:
-    """The same model with a monotone ψ, and with next to no weight on outlying covariates."""
+def _with_leverage_weights(prepared: Prepared, frame: Frame, keeps_them: bool) -> Prepared:
+    """For the fit itself if it ``keeps_them``, and for the start of a redescending ψ."""
+    weights = prepared.coordinates.sorted(leverage_weights(frame))
+    problem = replace(prepared.problem, design_weights=for_kernel(weights) if keeps_them else None)
+    # Their fourth powers leave a remote row next to nothing.
+    pilot = _pilot(problem, weights**4) if problem.bounds.psi.redescends else None
+    return prepared._replace(problem=problem, pilot=pilot)
+
+
+def _with_screening(prepared: Prepared, frame: Frame, tuning: Tuning) -> Prepared:
+    """A design with no remote rows stays as it is, and costs no pilot."""
+    remote = find_remote(frame, np.asarray(prepared.coordinates.order)[: len(frame.table)])
+    if remote is None:
+        return prepared
+    if (remote.precisions < 1).any():
+        problem, coordinates = build_problem(
+            replace(frame, weights=frame.weights * remote.precisions), tuning
+        )
+        prepared = prepared._replace(problem=problem, coordinates=coordinates)
+    weights = prepared.coordinates.sorted(remote.pilot_weights)
+    return prepared._replace(pilot=_pilot(prepared.problem, weights))
+
+
+def _pilot(problem: Problem, design_weights: NDArray) -> Problem:
+    """The same model with a monotone ψ, and with these weights."""
     monotone = Tuning()
     terms = [replace(term, bounds=monotone.bounds(RESIDUAL, term.size)) for term in problem.terms]
     bounds = monotone.bounds(RESIDUAL, 1)
@@ -115,7 +138,7 @@ def _pilot(problem: Problem, design_weights: Array) -> Problem:
         problem,
         terms=terms,
         bounds=bounds,
-        design_weights=for_kernel(np.maximum(design_weights**4, _LEAST_PILOT_WEIGHT)),
+        design_weights=for_kernel(np.maximum(design_weights, LEAST_WEIGHT)),
     )
 
 

@@ -52,7 +52,10 @@ class MixedFit(MixedFitted):
 
     def bootstrap(self, count: int, *, kind: str = "parametric", seed: int = 0) -> MixedBootstrap:
         """Refit to ``count`` responses from `simulate`, or "wild" ones that keep the outliers."""
-        return bootstrap(self, self._design, count, kind, seed)
+        # Redrawn, a bad leverage point would be a good one, and make the intervals too short.
+        rejected = (1 - self.design_weights) * self._prepared.screens
+        lasting = (rejected * self.resid).to_numpy()
+        return bootstrap(self, self._design, self._noises(), lasting, count, kind, seed)
 
     def down_weighted(self, count: int = 10, below: float = 0.8) -> pd.DataFrame:
         """Up to ``count`` rows, and levels of each factor, with weights under ``below``."""

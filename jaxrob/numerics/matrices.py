@@ -54,7 +54,7 @@ def congruence(basis: Array, matrix: Array) -> Array:
     return matmul(basis.mT, matmul(matrix, basis))
 
 
-def outer(left: Array, right: Array) -> Array:
+def outer(left: Values, right: Values) -> Values:
     """The outer product over the last axis."""
     return left[..., :, None] * right[..., None, :]
 

@@ -24,7 +24,6 @@ from jaxrob.numerics.tracing import Traced
 
 FORMAT = 1
 _RECOMPUTED = 64  # replicates, which must agree where the program's hash cannot tell
-_FIRST_RELEASE = "jaxrob 0.1.0,"
 # Marks a leaf that a result has gained since. Rows that were stored without it get NaN there.
 ADDED_LATER = jax.tree_util.GetAttrKey("added_later")
 
@@ -89,7 +88,7 @@ class Checkpoint:
         if not stored or (is_same_software and not runs_python):
             return
         # A revision may show in a few replicates only, so those are all checked.
-        is_old = is_revised and software.startswith(_FIRST_RELEASE)
+        is_old = is_revised and not software.startswith(f"jaxrob {version('jaxrob')},")
         count = len(stored[0]) if is_old else min(len(stored[0]), _RECOMPUTED)
         for start, leaves in recompute(count):
             for old, new, leaf in zip(stored, leaves, self._leaves[section], strict=True):

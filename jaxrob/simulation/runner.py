@@ -31,7 +31,7 @@ class Job(NamedTuple):
 
     replicate: Replicate
     finish: Callable[[Any], Any] | None = None
-    is_revised: bool = False  # whether the first release may have given some other results
+    is_revised: bool = False  # whether an earlier release may have given some other results
 
 
 def monte_carlo(

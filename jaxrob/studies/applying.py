@@ -122,7 +122,7 @@ class Application:
 
     @property
     def is_revised(self) -> bool:
-        """Whether jaxrob 0.1.0 gave other results than now in a few replicates of some method."""
+        """Whether an earlier release gave other results in a few replicates of some method."""
         if self.blanks:
             return True
         fits = [method.fit for method in self.methods.values() if isinstance(method, Interval)]

@@ -58,7 +58,7 @@ def test_a_users_bisquare_is_the_built_in_one():
     # Its start has to resist leverage, which misleads a monotone ψ.
     assert named.params["x"] == pytest.approx(2, abs=0.2)
     assert (named.observation_weights[bad] == 0).all()
-    assert fit_mixed(FORMULA, data).params["x"] < 0.5
+    assert fit_mixed(FORMULA, data, design_weights=False).params["x"] < 0.5
 
 
 def test_a_redescending_psi_ignores_a_far_level_and_is_consistent():

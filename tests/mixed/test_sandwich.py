@@ -86,7 +86,7 @@ def test_bca_reaches_the_exact_interval_of_a_variance():
     exact = fit.components.iloc[0] * np.sqrt(17 / stats.chi2.ppf([0.95, 0.05], 17))
     draws = fit.bootstrap(10_000)
     assert_allclose(draws.components_conf_int(0.1, "bca").iloc[0], exact, rtol=0.02)
-    assert draws.components_conf_int(0.1).iloc[0, 1] < 0.92 * exact[1]
+    assert draws.components_conf_int(0.1, "percentile").iloc[0, 1] < 0.92 * exact[1]
 
 
 @pytest.mark.slow

@@ -56,7 +56,7 @@ class Linearised(NamedTuple):
 @compiled()
 def linearise(prepared: Prepared, solved: Solved, details: Details) -> Linearised:
     """At a fit."""
-    problem = prepared.problem
+    problem = prepared.as_solved(solved).problem
     layout = problem.layout
     covariances = [spectrum.inner_covariance for spectrum in solved.spectra]
     x = details.residuals * prepared.coordinates.root_weights / solved.sigma

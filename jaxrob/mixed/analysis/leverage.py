@@ -20,7 +20,8 @@ from jaxrob.numerics.padding import bucket, pad
 
 def relative_variances(prepared: Prepared, solved: Solved, rows: MixedRows) -> NDArray:
     """cᵀPc for each row, where c has no effects for a level that is new."""
-    problem, _, coordinates, _ = prepared
+    problem = prepared.problem
+    coordinates = prepared.coordinates
     layout = problem.layout
     count = len(rows.fixed.table)
     size = bucket(count)
@@ -44,12 +45,15 @@ def relative_variances(prepared: Prepared, solved: Solved, rows: MixedRows) -> N
         columns=[for_kernel(pad(columns, size)) for columns in columns_by_factor],
         levels=[for_kernel(pad(np.maximum(level, 0).astype(np.int32), size)) for level in levels],
     )
-    return np.asarray(_inverse(problem, solved.spectra, wanted).leverage)[:count]
+    return np.asarray(classical_inverse(problem, solved.spectra, wanted).leverage)[:count]
 
 
 @compiled()
-def _inverse(problem: Problem, spectra: list[Spectrum], wanted: Layout) -> blocks.SelectedInverse:
-    products = blocks.cross_products(problem.layout, jnp.ones(len(problem.real)))
+def classical_inverse(
+    problem: Problem, spectra: list[Spectrum], wanted: Layout
+) -> blocks.SelectedInverse:
+    """For the ``wanted`` rows, from the fitted ones as their design weights count them."""
+    products = blocks.cross_products(problem.layout, problem.weighted(jnp.ones(len(problem.real))))
     system = blocks.factorise(
         problem.layout, products, problem.by_factor([s.covariance for s in spectra])
     )
@@ -61,7 +65,7 @@ def effect_errors(prepared: Prepared, solved: Solved) -> list[NDArray]:
     problem = prepared.problem
     errors = []
     load_variances = jax.device_get(
-        _inverse(problem, solved.spectra, problem.layout).load_variances
+        classical_inverse(problem, solved.spectra, problem.layout).load_variances
     )
     for term, covariance, transform in zip(
         problem.terms, solved.covariances, prepared.coordinates.terms, strict=True

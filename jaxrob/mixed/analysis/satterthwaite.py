@@ -49,7 +49,9 @@ class Satterthwaite(Uncertainty):
 @compiled()
 def satterthwaite(prepared: Prepared, y: Array, solved: Solved) -> Satterthwaite:
     """Differentiate the REML score and the covariance of β, at a fit to the padded ``y``."""
-    problem, method, coordinates, _ = prepared
+    problem = prepared.problem
+    method = prepared.method
+    coordinates = prepared.coordinates
     layout = problem.layout
     y = weighted_response(coordinates, y)[0] / solved.sigma
     products = blocks.cross_products(layout, jnp.ones_like(y))

@@ -1,5 +1,6 @@
 """One fit as a pure function of the response, in the user's rows and units."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -10,6 +11,8 @@ from jaxrob.mixed.kernels import blocks, solver
 from jaxrob.mixed.kernels.blocks import Effects
 from jaxrob.mixed.kernels.method import Method, design_weighted
 from jaxrob.mixed.kernels.problem import Coordinates, Problem
+from jaxrob.mixed.kernels.screening import screened_weights
+from jaxrob.mixed.kernels.solver import FixedPoint
 from jaxrob.mixed.kernels.spectrum import Spectrum
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.matrices import inner, matmul
@@ -27,7 +30,16 @@ class Prepared(NamedTuple):
     problem: Problem
     method: Method
     coordinates: Coordinates
-    pilot: Problem | None = None  # with a monotone ψ, to start a redescending one
+    pilot: Problem | None = None  # with a monotone ψ and next to no weight on remote rows
+
+    @property
+    def screens(self) -> bool:
+        """Whether each response decides its own design weights. A redescending ψ needs none."""
+        return self.pilot is not None and not self.problem.bounds.psi.redescends
+
+    def as_solved(self, solved: "Solved") -> "Prepared":
+        """With the design weights that a fit has given its rows."""
+        return self._replace(problem=replace(self.problem, design_weights=solved.design_weights))
 
 
 class Solved(NamedTuple):
@@ -42,6 +54,7 @@ class Solved(NamedTuple):
     unknowns: list[Array]  # of each term's structure
     status: Array
     sweeps: Array | int
+    design_weights: Array | None
 
     @property
     def converged(self) -> Array:
@@ -94,11 +107,12 @@ def weighted_response(coordinates: Coordinates, y: Array) -> tuple[Array, Array]
 @compiled()
 def fit(prepared: Prepared, y: Array, watcher: Watcher | None = None) -> tuple[Solved, Details]:
     """Fit the padded response ``y``."""
-    problem, method, coordinates, pilot = prepared
+    coordinates = prepared.coordinates
     y, centre = weighted_response(coordinates, y)
     unit = jax.lax.stop_gradient(_SPREAD * rough_median(jnp.abs(y), y != 0))
     unit = jnp.where(jnp.isinf(unit), 1.0, unit)
-    root = solver.solve(problem, method, y / unit, pilot, watcher)
+    problem, start = _problem_and_start(prepared, jax.lax.stop_gradient(y / unit))
+    root = solver.solve(problem, prepared.method, y / unit, start, watcher)
     sigma, spectra = solver.unpack(problem, root.point)
     solution = root.state.solution
     unknowns = problem.split(root.point[1:])
@@ -124,11 +138,23 @@ def fit(prepared: Prepared, y: Array, watcher: Watcher | None = None) -> tuple[S
         unknowns=unknowns,
         status=root.state.status,
         sweeps=root.sweeps,
+        design_weights=problem.design_weights,
     )
     residuals = unit * solution.residuals / jnp.where(problem.real, coordinates.root_weights, 1.0)
     weights = [level.weight[:, 0, 0] for level in solution.levels]
     loads = [level.anchor for level in solution.levels]
     return solved, Details(residuals, solution.rows.weight, effects, weights, loads)
+
+
+def _problem_and_start(prepared: Prepared, y: Array) -> tuple[Problem, FixedPoint]:
+    problem = prepared.problem
+    start = solver.find_start(problem, y, prepared.pilot)
+    if prepared.pilot is None:
+        return problem, start
+    if prepared.screens:
+        weights = screened_weights(prepared.pilot, y, start)
+        problem = replace(problem, design_weights=weights)
+    return problem, solver.reweighted(problem, start)
 
 
 def _fixed_covariance(problem: Problem, spectra: list[Spectrum], columns: Effects) -> Array:

@@ -176,22 +176,25 @@ def _iterate(
     return FixedPoint(*fixed_point(sweep, start.point, start.state, max_sweeps=_MAX_SWEEPS))
 
 
+def find_start(problem: Problem, y: Array, pilot: Problem | None) -> FixedPoint:
+    """Where to set out from: the root of the ``pilot`` problem, if there is one."""
+    start = _start(pilot or problem, y)
+    return start if pilot is None else _iterate(pilot, Method(), y, start, None)
+
+
+def reweighted(problem: Problem, start: FixedPoint) -> FixedPoint:
+    """Take up a new ψ before the first step, or that step would be the pilot's again."""
+    sigma, spectra = unpack(problem, start.point)
+    covariances = [spectrum.inner_covariance for spectrum in spectra]
+    solution = effects.reweighted(problem, sigma, covariances, start.state.solution)
+    return start._replace(state=start.state._replace(solution=solution))
+
+
 @jax.custom_jvp
 def solve(
-    problem: Problem, method: Method, y: Array, pilot: Problem | None, watcher: Watcher | None
+    problem: Problem, method: Method, y: Array, start: FixedPoint, watcher: Watcher | None
 ) -> FixedPoint:
-    """The root for a response that has been scaled to a spread of about 1.
-
-    Where there can be several, it is the one that the root of the ``pilot`` problem leads to.
-    """
-    start = _start(pilot or problem, y)
-    if pilot is not None:
-        start = _iterate(pilot, Method(), y, start, None)
-        # Take up the new ψ before the first step, or that step would be the pilot's again.
-        sigma, spectra = unpack(problem, start.point)
-        covariances = [spectrum.inner_covariance for spectrum in spectra]
-        solution = effects.reweighted(problem, sigma, covariances, start.state.solution)
-        start = start._replace(state=start.state._replace(solution=solution))
+    """The root that ``start`` leads to, for a response that is scaled to a spread of about 1."""
     return _iterate(problem, method, y, start, watcher)
 
 

@@ -136,7 +136,8 @@ class ConfidenceDistribution:
         """The confidence density C′."""
         values = np.asarray(value, dtype=float)
         step = _DENSITY_STEP * self._error
-        before, after = self._quantiles(np.stack([values - step, values + step]), self._certain)
+        either_side = np.stack([values - step, values + step])
+        before, after = self._quantiles(either_side, self._calibration.certain_root)
         with np.errstate(invalid="ignore"):
             density = np.exp(-((before + after) ** 2) / 8) * (before - after) / (2 * step)
         return np.nan_to_num(density) / np.sqrt(2 * np.pi)
@@ -150,7 +151,7 @@ class ConfidenceDistribution:
         from scipy.special import ndtr
 
         require_choice("alternative", alternative, ("two-sided", "greater", "less"))
-        quantile = self._quantiles(value, self._certain)
+        quantile = self._quantiles(value, self._calibration.certain_root)
         if alternative == "two-sided":
             return 2 * ndtr(-np.abs(quantile))
         return ndtr(quantile if alternative == "less" else -quantile)
@@ -223,10 +224,6 @@ class ConfidenceDistribution:
     @functools.cached_property
     def _error(self) -> float:
         return float(self._solved.variances(self._contrast)[0] ** 0.5)
-
-    @property
-    def _certain(self) -> float:
-        return self._calibration.certain_root
 
     def _quantiles(self, value: ArrayLike, enough: float) -> NDArray:
         values = np.asarray(value, dtype=float)

@@ -23,9 +23,8 @@ class MixedBootstrap(MixedBatch, Bootstrap):
     """Refits to responses that were drawn from a mixed model."""
 
     fitted_components: pd.Series
-    noises: dict[
-        str, float
-    ]  # the variance with which a level shows each standard deviation's effect
+    # The variance with which a level shows each standard deviation's effect.
+    noises: dict[str, float]
 
     def components_conf_int(self, alpha: float = 0.05, method: str = "pivotal") -> pd.DataFrame:
         """Intervals for the standard deviations and correlations.

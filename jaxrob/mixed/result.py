@@ -55,7 +55,9 @@ class MixedFit(MixedFitted):
         # Redrawn, a bad leverage point would be a good one, and make the intervals too short.
         rejected = (1 - self.design_weights) * self._prepared.screens
         lasting = (rejected * self.resid).to_numpy()
-        return bootstrap(self, self._design, self._noises(), lasting, count, kind, seed)
+        # A wild bootstrap gives no intervals for the components, which are all that need these.
+        noises = self._noises() if kind == "parametric" else {}
+        return bootstrap(self, self._design, noises, lasting, count, kind, seed)
 
     def down_weighted(self, count: int = 10, below: float = 0.8) -> pd.DataFrame:
         """Up to ``count`` rows, and levels of each factor, with weights under ``below``."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from jaxrob.families import Normal
 from jaxrob.families.custom import as_distribution
+from jaxrob.numerics.arrays import TINIEST
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.tracing import Traced, trace
 from jaxrob.report.summary import Summarised, Summary
@@ -72,8 +73,8 @@ def check(rule: Rule, family: Callable[..., Any] | None = None, **parameters: fl
         raise ValueError("The rule's gradient is not finite under this distribution.")
     variability = masses * own.T @ own
     naive = np.linalg.pinv(sensitivity)
-    variances = np.diag(naive @ variability @ naive) + 1e-300
-    bias = masses @ own / np.sqrt(np.diag(variability) + 1e-300)
+    variances = np.diag(naive @ variability @ naive) + TINIEST
+    bias = masses @ own / np.sqrt(np.diag(variability) + TINIEST)
     table = pd.DataFrame(
         {
             "bias": bias.round(6) + 0.0,

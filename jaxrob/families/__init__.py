@@ -11,12 +11,20 @@ from jaxrob.families.continuous import (
     Weibull,
 )
 from jaxrob.families.custom import exponential_family, from_log_density
-from jaxrob.families.discrete import Bernoulli, Binomial, Discrete, NegativeBinomial, Poisson
+from jaxrob.families.discrete import (
+    Bernoulli,
+    BetaBinomial,
+    Binomial,
+    Discrete,
+    NegativeBinomial,
+    Poisson,
+)
 from jaxrob.families.multivariate import MultivariateNormal
 
 __all__ = [
     "Bernoulli",
     "Beta",
+    "BetaBinomial",
     "Binomial",
     "Discrete",
     "Distribution",

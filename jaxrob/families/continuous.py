@@ -1,5 +1,6 @@
 """Continuous distributions."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -125,14 +126,20 @@ class Exponential(Distribution):
         return jnp.asarray(1 / self.rate)
 
 
-class _Positive(Distribution):
+class Positive(Distribution):
+    """A family of positive numbers, with a parameter for their size and one for their shape."""
+
     support = (0.0, float("inf"))
     includes_ends: ClassVar[bool] = False
+
+    @abstractmethod
+    def with_unit_shape(self) -> Self:
+        """The member of the same size whose other parameter is 1."""
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Gamma(_Positive):
+class Gamma(Positive):
     """The gamma distribution with mean ``shape``/``rate``."""
 
     shape: AnyArray
@@ -152,6 +159,9 @@ class Gamma(_Positive):
     def bulk(self) -> tuple[AnyArray, AnyArray]:
         return jnp.log(self.shape / self.rate), jnp.minimum(self.shape**-0.5, 2.0)
 
+    def with_unit_shape(self) -> Self:
+        return replace(self, shape=1.0, rate=self.rate / self.shape)
+
     def power_integral(self, gamma: AnyArray) -> Array:
         """Finite for a shape above 1 − 1/γ."""
         tilted = gamma * (self.shape - 1) + 1
@@ -168,7 +178,7 @@ class Gamma(_Positive):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class LogNormal(_Positive):
+class LogNormal(Positive):
     """A variable whose logarithm is normal, with mean ``loc`` and standard deviation ``scale``."""
 
     loc: AnyArray
@@ -186,6 +196,9 @@ class LogNormal(_Positive):
     def bulk(self) -> tuple[AnyArray, AnyArray]:
         return self.loc, self.scale
 
+    def with_unit_shape(self) -> Self:
+        return replace(self, scale=1.0)
+
     def power_integral(self, gamma: AnyArray) -> Array:
         tilt = (gamma - 1) ** 2 * self.scale**2 / (2 * gamma) - (gamma - 1) * self.loc
         return Normal(self.loc, self.scale).power_integral(gamma) * jnp.exp(tilt)
@@ -196,7 +209,7 @@ class LogNormal(_Positive):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Weibull(_Positive):
+class Weibull(Positive):
     """P(Y > y) = exp(−(y/``scale``)^``shape``)."""
 
     shape: AnyArray
@@ -215,6 +228,9 @@ class Weibull(_Positive):
 
     def bulk(self) -> tuple[AnyArray, AnyArray]:
         return jnp.log(self.scale), 1 / self.shape
+
+    def with_unit_shape(self) -> Self:
+        return replace(self, shape=1.0)
 
     def power_integral(self, gamma: AnyArray) -> Array:
         """Finite for a shape above 1 − 1/γ."""

@@ -35,6 +35,11 @@ class Discrete(Distribution):
         first = bisect(lambda u: ~(height(u) > floor), low, mode, 30)
         return jnp.sinh(first), jnp.sinh(bisect(lambda u: height(u) > floor, mode, high, 30))
 
+    def bulk(self) -> tuple[AnyArray, AnyArray]:
+        """The mean and the standard deviation."""
+        mean = self.expect(lambda value: value)
+        return mean, jnp.sqrt(self.expect(lambda value: (value - mean) ** 2))
+
     def quadrature(self) -> tuple[Array, Array]:
         values, _, masses = self._cells()
         return values, masses
@@ -142,9 +147,13 @@ class Binomial(Discrete):
         shape = sample_shape_of(sample_shape, self.total, self.logit)
         return jax.random.binomial(key, self.total, self.probability, shape)
 
-    def extent(self) -> tuple[AnyArray, AnyArray]:
+    def bulk(self) -> tuple[AnyArray, AnyArray]:
         mean = self.total * self.probability
-        reach = 8 * jnp.sqrt(mean * (1 - self.probability)) + 15
+        return mean, jnp.sqrt(mean * jax.nn.sigmoid(-self.logit))
+
+    def extent(self) -> tuple[AnyArray, AnyArray]:
+        mean, deviation = self.bulk()
+        reach = 8 * deviation + 15
         return mean - reach, mean + reach
 
     def _log_sequence(self, successes: AnyArray, failures: AnyArray) -> Array:
@@ -195,6 +204,9 @@ class Poisson(Discrete):
         shape = sample_shape_of(sample_shape, self.rate)
         return jax.random.poisson(key, self.rate, shape).astype(float)
 
+    def bulk(self) -> tuple[AnyArray, AnyArray]:
+        return self.rate, jnp.sqrt(self.rate)
+
     def extent(self) -> tuple[AnyArray, AnyArray]:
         return self.rate - 8 * jnp.sqrt(self.rate), self.rate + 8 * jnp.sqrt(self.rate) + 15
 
@@ -208,9 +220,8 @@ class NegativeBinomial(Discrete):
     shape: AnyArray
 
     def log_prob(self, y: AnyArray) -> Array:
-        ways = gammaln(y + self.shape) - gammaln(self.shape) - gammaln(y + 1.0)
         return (
-            ways
+            _log_ways(y, self.shape)
             - y * jnp.log1p(self.shape / self.mean)
             - self.shape * jnp.log1p(self.mean / self.shape)
         )
@@ -226,7 +237,58 @@ class NegativeBinomial(Discrete):
             counting
         )
 
+    def bulk(self) -> tuple[AnyArray, AnyArray]:
+        return self.mean, jnp.sqrt(self.mean * (1 + self.mean / self.shape))
+
     def extent(self) -> tuple[AnyArray, AnyArray]:
         decay = 1 + self.mean / self.shape
-        reach = 8 * jnp.sqrt(self.mean * decay)
+        reach = 8 * self.bulk()[1]
         return self.mean - reach, self.mean + reach + 25 * decay
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class BetaBinomial(Discrete):
+    """Successes in ``total`` trials, whose chance is beta with a mean of this ``logit``.
+
+    The variance is the binomial's times 1 + (``total`` − 1)/(``shape`` + 1).
+    """
+
+    total: AnyArray
+    logit: AnyArray
+    shape: AnyArray
+
+    @property
+    def support(self) -> tuple[AnyArray, AnyArray]:  # type: ignore[override]
+        """From 0 to ``total``."""
+        return 0.0, self.total
+
+    def log_prob(self, y: AnyArray) -> Array:
+        for_success, for_failure = self._beta_shapes
+        successes = _log_ways(y, for_success)
+        failures = _log_ways(self.total - y, for_failure)
+        return successes + failures - _log_ways(self.total, self.shape)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        mixing, counting = jax.random.split(key)
+        shape = sample_shape_of(sample_shape, self.total, self.logit, self.shape)
+        chance = jax.random.beta(mixing, *self._beta_shapes, shape)
+        return jax.random.binomial(counting, self.total, chance, shape)
+
+    def bulk(self) -> tuple[AnyArray, AnyArray]:
+        mean, deviation = Binomial(self.total, logit=self.logit).bulk()
+        return mean, deviation * jnp.sqrt((self.total + self.shape) / (1 + self.shape))
+
+    def extent(self) -> tuple[AnyArray, AnyArray]:
+        mean, deviation = self.bulk()
+        reach = 8 * deviation + 25 * (1 + self.total / self.shape)
+        return mean - reach, mean + reach
+
+    @property
+    def _beta_shapes(self) -> tuple[AnyArray, AnyArray]:
+        return self.shape * jax.nn.sigmoid(self.logit), self.shape * jax.nn.sigmoid(-self.logit)
+
+
+def _log_ways(count: AnyArray, kinds: AnyArray) -> Array:
+    """Of choosing so many things from so many kinds, with repeats."""
+    return gammaln(count + kinds) - gammaln(kinds) - gammaln(count + 1.0)

@@ -18,7 +18,7 @@ from jaxrob.checks import (
     require_probability,
     warn,
 )
-from jaxrob.inference.analysis.calibration import ANCHORS, Calibration, Simulated, Student
+from jaxrob.inference.analysis.calibration import ANCHORS, AgainstT, Calibration, Simulated
 from jaxrob.inference.analysis.robustness import Robustness
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.objective import Objective
@@ -27,7 +27,7 @@ from jaxrob.inference.profiles.interest import Interest
 from jaxrob.inference.profiles.pivots import ProfilePivot, WaldPivot
 from jaxrob.inference.profiles.profile import Visit, follow
 from jaxrob.inference.profiles.walk import Ending, Walk
-from jaxrob.inference.setup.choices import Target, read_pivot
+from jaxrob.inference.setup.choices import Target, read_pivot, read_reference
 from jaxrob.inference.setup.source import Source
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.padding import pad
@@ -57,6 +57,7 @@ class ConfidenceDistribution:
         pivot: str,
         scale: str | Function | None,
         nu: str | None,
+        reference: str | None,
         count: int,
         seed: int,
     ) -> None:
@@ -70,20 +71,19 @@ class ConfidenceDistribution:
         self._kind = "root" if pivot == "simulated" else pivot
         self._pivot = read_pivot(objective, target, self._kind, scale, nu)
         may_be_hidden = solved.leverage is not None or objective.space.undetermined
-        if may_be_hidden and np.isnan(self._error + self._estimate):
+        if may_be_hidden and np.isnan(self._error + self.estimate):
             raise FitError(
                 f"{self.name!r} has no interval. It reads a coefficient that has no estimate, or "
                 "that one cluster decides alone, so that the clusters cannot show its variance."
             )
         self._calibration = Calibration()
+        uncertainty = solved.uncertainty(objective, objective.units.counted_on_host())
         if pivot == "simulated":
             self._calibration = self._simulate(count, seed)
-        elif objective.has_empirical_variability:
-            clusters = solved.from_clusters(objective.units.counted_on_host())
-            df = clusters.df(self._contrast)[0]
-            self._calibration = Student(float(clusters.t_factor), float(df))
-        if pivot == "wald" and np.isnan(self._roots(np.array([self._estimate]))[0]):
-            raise ValueError(f"The scale is not defined at the estimate, {self._estimate:g}.")
+        elif read_reference(reference) and uncertainty is not None:
+            self._calibration = AgainstT(uncertainty.student(self._contrast, pivot), pivot)
+        if pivot == "wald" and np.isnan(self._roots(np.array([self.estimate]))[0]):
+            raise ValueError(f"The scale is not defined at the estimate, {self.estimate:g}.")
 
     @property
     def method(self) -> str:
@@ -91,9 +91,14 @@ class ConfidenceDistribution:
         names = {"root": self._objective.root_name, "wald": "Wald pivot", "score": "score pivot"}
         return names[self._kind] + self._calibration.name
 
+    @functools.cached_property
+    def estimate(self) -> float:
+        """The target at the fitted parameters."""
+        return float(self._pivot.interest.value(self._solved.theta))
+
     @property
     def median(self) -> float:
-        """Where C is one half: the estimate, unless the root is simulated."""
+        """Where C is one half: the estimate, unless the reference corrects it for bias."""
         return self.quantile(0.5)
 
     def quantile(self, probability: float) -> float:
@@ -101,7 +106,7 @@ class ConfidenceDistribution:
         quantile = NormalDist().inv_cdf(require_probability("probability", probability))
         root = float(self._calibration.backward(-quantile))
         if root == 0:
-            return self._estimate
+            return self.estimate
         if isinstance(self._pivot, WaldPivot):
             return float(self._pivot.place_of(self._objective, self._solved, root))
         edge = np.array([np.copysign(np.inf, -root)])
@@ -211,10 +216,6 @@ class ConfidenceDistribution:
         )
 
     @functools.cached_property
-    def _estimate(self) -> float:
-        return float(self._pivot.interest.value(self._solved.theta))
-
-    @functools.cached_property
     def _contrast(self) -> NDArray:
         interest = self._pivot.interest
         if interest.function is None:
@@ -239,7 +240,7 @@ class ConfidenceDistribution:
             roots = np.asarray(_wald(self._pivot, self._objective, self._solved, padded))
             return roots[: len(values)]
         # Go outwards on one side and then on the other, so that each walk resumes the last.
-        gaps = values - self._estimate
+        gaps = values - self.estimate
         roots = np.empty(len(values))
         order = np.lexsort([np.abs(gaps), np.sign(gaps)])
         lost = False
@@ -267,12 +268,14 @@ class ConfidenceDistribution:
         assert isinstance(pivot, ProfilePivot)
         fit = self._objective, self._solved
         padded = pad(values, _AT_ONCE)
-        visits = follow(*fit, pivot.interest, pivot.along, padded, len(values), float(level))
+        visits = follow(
+            *fit, pivot.interest, pivot.along, padded, len(values), np.full(_AT_ONCE, level)
+        )
         return jax.tree.map(lambda part: np.asarray(part)[: len(values)], visits)
 
     def _simulate(self, count: int, seed: int) -> Simulated:
         require_count(count)
-        objective = self._objective
+        objective = self._solved.without_rejected(self._objective)
         if not objective.can_draw:
             raise ValueError("pivot='simulated' needs a model that the data can be drawn from.")
         if count < _FEWEST_DRAWS:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -14,9 +15,17 @@ from jaxrob.inference.hypotheses.references import run_test
 from jaxrob.inference.hypotheses.statistics import Null
 from jaxrob.inference.kernels.kernel import Solved, settle
 from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.uncertainties import Student
 from jaxrob.inference.kernels.units import Function
+from jaxrob.inference.profiles.interest import Interest
 from jaxrob.inference.profiles.pivots import Pivot
-from jaxrob.inference.setup.choices import Target, read_pivot, read_procedure, with_kind
+from jaxrob.inference.setup.choices import (
+    Target,
+    read_pivot,
+    read_procedure,
+    read_reference,
+    with_kind,
+)
 from jaxrob.numerics.compiling import compiled
 from jaxrob.results.answers import Answers
 from jaxrob.results.tails import t_quantile, t_tail
@@ -54,11 +63,13 @@ class Estimate(Answers):
         pivot: str = "root",
         scale: str | Function | None = None,
         nu: str | None = None,
+        reference: str | None = None,
     ) -> Array:
         """The two-sided p-value for a parameter or a function of them, as in `Fit.confidence`."""
         chosen = read_pivot(self.objective, target, pivot, scale, nu)
-        factor, df = self._t_reference(chosen)
-        return t_tail(factor * chosen.value_at(self.objective, self.solved, value), df)
+        student = self._student(chosen, pivot, reference)
+        root = chosen.value_at(self.objective, self.solved, value)
+        return t_tail(student.t(root, pivot), student.df)
 
     def interval(
         self,
@@ -68,13 +79,15 @@ class Estimate(Answers):
         pivot: str = "root",
         scale: str | Function | None = None,
         nu: str | None = None,
+        reference: str | None = None,
     ) -> Array:
         """The two ends of the equal-tailed interval. They have no derivatives."""
         chosen = read_pivot(self.objective, target, pivot, scale, nu)
-        factor, df = self._t_reference(chosen)
-        size = t_quantile(1 - require_probability("level", level), df) / factor
+        student = jax.lax.stop_gradient(self._student(chosen, pivot, reference))
+        size = t_quantile(1 - require_probability("level", level), student.df)
+        roots = student.root(size * jnp.array([1.0, -1.0]), pivot)
         chosen, objective, solved = jax.lax.stop_gradient((chosen, self.objective, self.solved))
-        return chosen.ends(objective, solved, size)
+        return chosen.ends(objective, solved, roots)
 
     def test(
         self, null: Mapping[str, Any], statistic: str | None = None, **options: Any
@@ -90,21 +103,29 @@ class Estimate(Answers):
 
     def with_information(self, kind: str | None) -> "Estimate":
         """The same estimate, with K and J of another kind."""
-        if kind is None or kind == self.objective.information_kind:
+        may_follow = self.solved.contradiction is not None
+        if kind is None or (kind == self.objective.information_kind and not may_follow):
             return self
-        objective = with_kind(self.objective, kind)
-        return Estimate(objective, _settle(objective, self.solved.eta, self.solved.status))
+        return Estimate(with_kind(self.objective, kind), self.solved).at(self.solved.eta)
 
-    def _t_reference(self, pivot: Pivot) -> tuple[Array | float, Any]:
-        """The factor that makes a pivot Student's t, and its df: an array, or a plain ∞."""
-        if not self.objective.has_empirical_variability:
-            return 1.0, np.inf
-        clusters = self.solved.from_clusters(self.objective.units.independent_count)
-        df = clusters.df(pivot.interest.contrast(self.solved))[0]
-        return clusters.t_factor, jax.lax.stop_gradient(df)
+    def at(self, eta: ArrayLike) -> "Estimate":
+        """The estimate that a minimum gives, in unconstrained parameters."""
+        return Estimate(self.objective, _settle(self.objective, eta, self.solved.status))
+
+    def _student(self, pivot: Pivot, kind: str, reference: str | None) -> Student:
+        if not read_reference(reference):
+            return Student(1.0, np.inf)
+        found = _student(self.objective, self.solved, pivot.interest, kind=kind)
+        return found or Student(1.0, np.inf)
 
     def __repr__(self) -> str:
         return f"Estimate(params={self.params}, converged={self.converged})"
 
 
 _settle = compiled()(settle)
+
+
+@compiled("kind")
+def _student(objective: Objective, solved: Solved, interest: Interest, kind: str) -> Student | None:
+    uncertainty = solved.uncertainty(objective, objective.units.independent_count)
+    return None if uncertainty is None else uncertainty.student(interest.contrast(solved), kind)

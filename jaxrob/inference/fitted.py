@@ -22,7 +22,7 @@ from jaxrob.report.summary import Summary, interval_columns, interval_table
 from jaxrob.results.base import Result
 from jaxrob.scores.rules import BuiltIn
 
-_REJECTED = 0.5  # a row of which less is retained is reported as rejected
+_ANOTHER_STORY = 2.0  # standard errors, by which a rival minimum must differ to be mentioned
 
 
 class Fitted(Result):
@@ -38,7 +38,7 @@ class Fitted(Result):
         self._labels = pd.Index(objective.space.labels)
         self.converged = bool(solved.converged)
         self.nobs = len(source.index)
-        self.information = objective.information_kind
+        self.information = "empirical" if solved.is_contradicted else objective.information_kind
 
     @property
     def independent_count(self) -> float:
@@ -59,12 +59,13 @@ class Fitted(Result):
 
     @property
     def loss(self) -> float:
-        """S at the estimate."""
+        """S at the estimate, with nothing taken off for a restricted score."""
         rule = self._source.rule
         constant = (
             rule.constant * self._observations.weights.sum() if isinstance(rule, BuiltIn) else 0
         )
-        return float(self._solved.value + constant - self._objective.baseline)
+        restriction = self._solved.restriction or 0.0
+        return float(self._solved.value + restriction + constant - self._objective.baseline)
 
     def cov_params(self) -> pd.DataFrame:
         """The sandwich, K⁻¹JK⁻¹."""
@@ -79,6 +80,7 @@ class Fitted(Result):
         pivot: str = "root",
         scale: str | Function | None = None,
         nu: str | None = None,
+        reference: str | None = None,
         count: int = 2000,
         seed: int = 0,
     ) -> ConfidenceDistribution:
@@ -91,12 +93,13 @@ class Fitted(Result):
             scale: For a Wald pivot: "log", "logit" or a monotone JAX function.
             nu: Where K and J are taken: at the "constrained" estimate or at the "estimate". The
                 default is "constrained", except with empirical information.
+            reference: "t", the default, allows for a small sample. "normal" is as in print.
             count: The data sets that a simulated root draws at each of five values of the target.
             seed: Of those draws.
         """
         self._require_convergence()
         fit = self._objective, self._solved, self._source
-        return ConfidenceDistribution(*fit, target, pivot, scale, nu, count, seed)
+        return ConfidenceDistribution(*fit, target, pivot, scale, nu, reference, count, seed)
 
     @property
     def pvalues(self) -> pd.Series:
@@ -104,14 +107,15 @@ class Fitted(Result):
         pvalues = {name: cd.pvalue(0.0) for name, cd in self._distributions().items()}
         return pd.Series(pvalues, self.params.index, float)
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+    def conf_int(self, alpha: float = 0.05, *, reference: str | None = None) -> pd.DataFrame:
         """Intervals of level 1 − ``alpha``, from `confidence`."""
-        return self._intervals(self._distributions(), alpha)
+        return self._intervals(self._distributions(reference), alpha)
 
-    def _distributions(self) -> dict[str, ConfidenceDistribution]:
+    def _distributions(self, reference: str | None = None) -> dict[str, ConfidenceDistribution]:
         """Of each parameter that has a standard error."""
         self._require_convergence()
-        return {name: self.confidence(name) for name in self.bse.dropna().index}
+        names = self.bse.dropna().index
+        return {name: self.confidence(name, reference=reference) for name in names}
 
     def _intervals(
         self, distributions: dict[str, ConfidenceDistribution], alpha: float
@@ -143,6 +147,7 @@ class Fitted(Result):
         methods = {cd.method for cd in distributions.values()}
         notes = [f"Intervals and p-values are from the {method}." for method in methods]
         notes += [*self._source.notes, *self._leverage_notes()]
+        notes += [*self._contradiction_notes(), *self._rival_notes()]
         notes += [note for cd in distributions.values() for note in cd.notes]
         notes += dict.fromkeys(str(warning.message) for warning in caught or ())
         return {"Parameters": table}, notes
@@ -162,13 +167,45 @@ class Fitted(Result):
             "and they have no standard error."
         ]
 
+    def _contradiction_notes(self) -> list[str]:
+        found = self._solved.contradiction
+        if found is None or not found.is_found:
+            return []
+        how = "The responses' spread changes with the covariates in a way that the model lacks"
+        if found.is_wider or found.is_narrower:
+            how = f"The responses vary {'more' if found.is_wider else 'less'} than the model says"
+        return [f"{how}, so the standard errors, intervals and tests follow the data."]
+
+    def _rival_notes(self) -> list[str]:
+        """Of the rival that differs most, if that is by enough to tell another story."""
+        space = self._objective.space
+        rivals = [space.reported(np.asarray(space.constrain(eta))) for eta in self._rival_points]
+        if not rivals:
+            return []
+        errors = self._solved.variances(self._contrasts) ** 0.5
+        gaps = np.nan_to_num(np.abs(np.array(rivals) - space.reported(self._solved.theta)) / errors)
+        rival, place = np.unravel_index(gaps.argmax(), gaps.shape)
+        if gaps[rival, place] < _ANOTHER_STORY:
+            return []
+        return [
+            f"The loss has a rival minimum, where {self._labels[place]!r} is "
+            f"{rivals[rival][place]:.4g}. That fit is rivals[{rival}]."
+        ]
+
+    @property
+    def _rival_points(self) -> list[NDArray]:
+        rivals = self._solved.rivals
+        return (
+            [] if rivals is None else [eta for eta in np.asarray(rivals) if np.isfinite(eta).all()]
+        )
+
     @property
     def _contrasts(self) -> NDArray:
         return np.asarray(self._objective.space.contrasts)
 
     @property
     def _rejected(self) -> NDArray:
-        return np.asarray(self._solved.retained)[: self.nobs] < _REJECTED
+        return np.asarray(self._solved.is_rejected)[: self.nobs]
 
     def _facts(self) -> dict[str, str]:
         units = self._objective.units
@@ -181,6 +218,8 @@ class Fitted(Result):
             facts["Pairs"] = f"{np.count_nonzero(units.weights):,}"
             if alone := self.nobs - len(np.unique(units.members)):
                 facts["Pairs"] += f" (which leave out {alone:,} of the rows)"
+        if self._solved.restriction is not None:
+            facts["Score"] = "restricted"
         facts["Information"] = self.information
         if rejected := int(self._rejected.sum()):
             verb = "row counts" if rejected == 1 else "rows count"

@@ -52,6 +52,7 @@ def fit(
     weights: ColumnLike = None,
     cluster: ColumnLike = None,
     information: str | ExactFunction | None = None,
+    restricted: bool = False,
 ) -> Fit:
     """Minimise a scoring rule, S(θ) = Σ score(model(θ, row), row[response]).
 
@@ -63,9 +64,12 @@ def fit(
         score: ``score(distribution, y)`` returns the loss.
         weights: Case weights, as a column's name or an array.
         cluster: Groups of rows that depend on each other, as a column's name or an array.
-        information: How K and J are found. "expected" takes them under the model; "weighted", the
-            default, does so too but leaves out the rows that the rule rejects; "empirical" takes
-            the Hessian and the outer products of the scores.
+        information: How K and J are found. "expected" takes them under the model; "weighted"
+            does so too but leaves out the rows that the rule rejects; "empirical" takes the Hessian
+            and the outer products of the scores. The default is "weighted", except that a robust
+            rule follows the data where they contradict the model.
+        restricted: Whether to allow for the rows that the location's parameters use up, as REML
+            does. It keeps the scale from shrinking where those parameters are many.
 
     >>> from jaxrob import datasets, families, positive
     >>> result = fit(
@@ -88,9 +92,17 @@ def fit(
     def of_theta(theta: Array, row: PyTree) -> Any:
         return model(space.named(theta), row)
 
-    title = "Scoring rule fit"
     solution = solve_model(
-        title, of_theta, space, start, observations, response, score, information, has_init=True
+        "Scoring rule fit",
+        of_theta,
+        space,
+        start,
+        observations,
+        response,
+        score,
+        information,
+        has_init=True,
+        finds_leverages=restricted,
     )
     return Fit(*solution)
 

@@ -74,6 +74,9 @@ def adjusted(objective: Objective, solved: Solved, kind: str) -> tuple[Objective
         covariance=for_kernel(np.linalg.inv(godambe)),
         retained=one.weights,
         leverage=None,
+        small_sample=None,
+        contradiction=None,
+        rivals=None,
     )
     return SumOfLosses(objective.space, one, None, Loss(loss)).holding(godambe, godambe), top
 

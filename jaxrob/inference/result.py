@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
@@ -19,12 +19,15 @@ from jaxrob.inference.hypotheses import empirical
 from jaxrob.inference.hypotheses.statistics import information_at
 from jaxrob.inference.kernels import kernel
 from jaxrob.inference.kernels.equations import Equations
+from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.likelihoods import LogLikelihood, adjusted
 from jaxrob.inference.setup.choices import Target, statistics_of
 from jaxrob.inference.setup.efficiency import LIKELIHOOD_GAMMA, efficiencies, slopes_of
+from jaxrob.inference.setup.solving import restricted_at
 from jaxrob.inference.setup.source import Source
 from jaxrob.inference.testing import Tested
-from jaxrob.numerics.arrays import AnyArray, PyTree, for_kernel
+from jaxrob.numerics.arrays import AnyArray, PyTree
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.precision import require_float64
 from jaxrob.report import plots
@@ -50,6 +53,12 @@ class Fit(Tested, Replicable):
         return self._source.rule
 
     @property
+    def rivals(self) -> list[Self]:
+        """The fits at other minima that the search found, from the most resistant on."""
+        estimates = map(self._estimate().at, self._rival_points)
+        return [self._at(jax.device_get(estimate.solved)) for estimate in estimates]
+
+    @property
     def sensitivity(self) -> pd.DataFrame:
         """K, a total over the sample."""
         return self.information_at()[0]
@@ -72,9 +81,7 @@ class Fit(Tested, Replicable):
             slopes, products = map(np.array, own)
             rows = self._labels if len(slopes) == len(theta) else None
             return pd.DataFrame(slopes, rows, self._labels), pd.DataFrame(products, rows, rows)
-        matrices = (
-            information_at(objective, theta, solved.retained) if params else solved.information
-        )
+        matrices = information_at(solved, objective, theta) if params else solved.information
         inverse = objective.space.from_reported(np.eye(len(theta)))
         sensitivity, variability = (inverse.T @ np.asarray(m) @ inverse for m in matrices)
         return self._matrix(sensitivity), self._matrix(variability)
@@ -150,7 +157,7 @@ class Fit(Tested, Replicable):
                 replace(self._source, rule=rule, loss=estimate.objective.function),
             )
             cd = other.confidence(target) if other.converged else None
-            rows.append((cd.median, *cd.interval(level)) if cd else (np.nan,) * 3)
+            rows.append((cd.estimate, *cd.interval(level)) if cd else (np.nan,) * 3)
         return pd.DataFrame(rows, pd.Index(gammas, name="gamma"), ["estimate", "lower", "upper"])
 
     def plot_gamma_path(
@@ -191,6 +198,8 @@ class Fit(Tested, Replicable):
                 weights, self._observations.table.kept, shape, "weights", batched=False
             )
             objective = replace(objective, units=objective.units.reweighted(weights.astype(float)))
+            if isinstance(objective, SumOfLosses) and objective.is_restricted:
+                objective = restricted_at(objective, self._solved.theta)
         if y is not None:
             outcomes = resampling.read_outcomes(
                 y, self._observations, objective.units.response, batched=False
@@ -208,12 +217,12 @@ class Fit(Tested, Replicable):
         ``params`` replaces some of the estimates. A fit with no way to sample resamples its units.
         """
         theta = self._require_every_estimate().theta
-        return simulating.simulate(self._objective, theta, self._observations, count, seed, params)
+        return simulating.simulate(self._as_named, theta, self._observations, count, seed, params)
 
     def generator(self, params: Mapping[str, Any] | None = None) -> Generator:
         """The model as a pure function: ``generator().draw(key)`` is one row of `simulate`."""
         theta = self._require_every_estimate().theta
-        return simulating.generator(self._objective, theta, self._source, params)
+        return simulating.generator(self._as_named, theta, self._source, params)
 
     def refit(self, y: Any, *, search: bool = True) -> Batch:
         """Fit each of many responses or data sets, stacked as `simulate` returns them."""
@@ -225,18 +234,16 @@ class Fit(Tested, Replicable):
     def bootstrap(self, count: int, *, seed: int = 0) -> Bootstrap:
         """Refit to ``count`` data sets from the model, or else to resamples of the clusters.
 
-        Rows that the rule rejects have no weight in data from the model.
+        Rows that the rule rejects have no weight in data from the model. Where the data contradict
+        the model's J, the rows are resampled.
         """
         require_float64()
         solved = self._require_every_estimate()
-        if not self._objective.can_draw:
+        if not self._objective.can_draw or solved.is_contradicted:
             return resampling.nonparametric_bootstrap(self._objective, solved, count, seed)
-        objective = self._objective
-        if self._rejected.any():
-            # Redrawn, a bad leverage point would be a good one, and make the intervals too short.
-            weights = for_kernel(self._observations.weights * ~self._rejected)
-            objective = replace(objective, units=objective.units.reweighted(weights))
-        return resampling.parametric_bootstrap(objective, solved, self.simulate(count, seed=seed))
+        objective = solved.without_rejected(self._objective)
+        draws = simulating.simulate(self._objective, solved.theta, self._observations, count, seed)
+        return resampling.parametric_bootstrap(objective, solved, draws)
 
     def replication(self) -> Replication:
         """What a study needs to repeat this fit on other outcomes."""
@@ -258,9 +265,18 @@ class Fit(Tested, Replicable):
             refit=refit,
             inverse=None if name is None else Inverse(name),
             weights=self._observations.weights,
-            is_repeatable=not (source.is_rule_chosen or objective.space.undetermined),
+            is_repeatable=not (source.is_adapted or objective.space.undetermined),
             is_revised=True,
         )
+
+    @property
+    def _as_named(self) -> Objective:
+        """Data are drawn from the family that the user named, whatever the fit allowed for."""
+        named = self._source.named
+        return self._objective if named is None else named.rescored(self._objective, scores.log)
+
+    def _at(self, solved: kernel.Solved) -> Self:
+        return type(self)(self._objective, solved, self._source)
 
     @property
     def _robustness(self) -> Robustness:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 import pandas as pd
+from jax import Array
 from numpy.typing import NDArray
 
 from jaxrob.checks import ConvergenceWarning, FitError, require_probability, warn
@@ -14,7 +15,9 @@ from jaxrob.inference.analysis.inversion import Inversion
 from jaxrob.inference.fitted import Fitted
 from jaxrob.inference.hypotheses.references import Procedure, run_test
 from jaxrob.inference.hypotheses.statistics import Null, is_testable
+from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.setup.choices import Target, read_procedure, statistics_of
+from jaxrob.numerics.compiling import compiled
 from jaxrob.report import plots
 from jaxrob.results.answers import Answers
 from jaxrob.results.tests import TestResult
@@ -51,8 +54,9 @@ class Tested(Fitted):
                 "empirical_first_moment" or "empirical_invariant".
             information: Another kind of K and J than the fit's.
             at: Where they are taken: at the "estimate" or the "null".
-            reference: "chi2"; "F", the default with an empirical J; "resampled", the default for
-                the "empirical" statistic; or "bootstrap".
+            reference: "F", which allows for a small sample and is the default where the fit has
+                it; "chi2" or "normal", as in print; "resampled", the default for the "empirical"
+                statistic; or "bootstrap".
             count: The draws of those last two.
             seed: Of those draws.
         """
@@ -100,10 +104,7 @@ class Tested(Fitted):
         named = {i for name in null or () for i in self._objective.space.positions(name)}
         values = dict.fromkeys(lacking.difference(self._labels[list(named)]), 0.0)
         values |= null or {}
-        lowest = self._estimate().null(values).constrained("ratio", "estimate").last_value
-        rise = float(restricted._estimate().solved.value - self._solved.value)
-        allowed = _OF_RISE * abs(rise) + _OF_SIZE * abs(self._solved.value)
-        if not abs(float(lowest - self._solved.value) - rise) <= allowed:
+        if not self._has_nested(restricted, values):
             raise ValueError(
                 f"restricted is not this model with {values}: the losses differ. Fit both to the "
                 "same rows with the same components or rule, and give other values with null=."
@@ -152,6 +153,20 @@ class Tested(Fitted):
         """This fit, as a study reads it."""
         return _Answers(self, self._objective.space.for_users(np.asarray(self._solved.theta)))
 
+    def _has_nested(self, smaller: Fitted, values: dict[str, Any]) -> bool:
+        """Whether this loss, with some parameters at ``values``, is that of the smaller fit."""
+        own = self._estimate()
+        solved = smaller._estimate().solved
+        rise = float(solved.value - own.solved.value)
+        if isinstance(own.objective, SumOfLosses) and own.objective.is_restricted:
+            # Each fit has its own leverages, so their plain losses are what must agree.
+            estimates = smaller.params.reindex(smaller._labels).dropna().to_dict()
+            theta = own.objective.space.replaced(own.solved.theta, estimates | values)
+            gap = _plain_loss(own.objective, theta) - solved.value - (solved.restriction or 0.0)
+        else:
+            gap = own.null(values).constrained("ratio", "estimate").last_value - solved.value
+        return bool(abs(gap) <= _OF_RISE * abs(rise) + _OF_SIZE * abs(own.solved.value))
+
     def _boundary(
         self,
         names: Sequence[str],
@@ -198,6 +213,11 @@ class _Answers(Answers):
 
     def test(self, null: Mapping[str, Any], **options: Any) -> TestResult:
         return self.fit.test(null, **options)
+
+
+@compiled()
+def _plain_loss(objective: SumOfLosses, theta: Array) -> Array:
+    return objective.unrestricted().losses(theta).sum()
 
 
 def _require_enough_clusters(null: Null, procedure: Procedure) -> None:

@@ -95,6 +95,7 @@ class BinomialResponse(_SkewedResponse):
 
     link: Link
     trials: NDArray | float = 1.0
+    shape: float = np.inf  # of a beta-binomial
 
     def forecast(self, means: NDArray, errors: NDArray, reaches: NDArray, alpha: float) -> Forecast:
         trials = np.where(self.trials > 0, self.trials, np.nan)
@@ -105,15 +106,20 @@ class BinomialResponse(_SkewedResponse):
     def _given(self, means: NDArray) -> Any:
         from scipy.stats import binom
 
-        return binom(self.trials, means)
+        return (
+            binom(self.trials, means)
+            if np.isinf(self.shape)
+            else self._predictive(means, 0 * means)
+        )
 
     def _predictive(self, means: NDArray, errors: NDArray) -> Any:
         """With a beta distribution for the unsure chance, which one trial cannot show."""
-        from scipy.stats import betabinom
+        from scipy.stats import betabinom, binom
 
         if np.all(self.trials == 1):
-            return self._given(means)
-        size = 1 / (errors**2 * means * (1 - means))  # the trials that the logit's error is worth
+            return binom(1, means)
+        # The trials that the logit's error is worth, less what the chance varies by itself.
+        size = 1 / (errors**2 * means * (1 - means) + 1 / self.shape)
         return betabinom(self.trials, size * means, size * (1 - means))
 
 

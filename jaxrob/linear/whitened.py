@@ -69,6 +69,14 @@ class WhitenedDesign(Design):
         """The diagonal of the hat matrix."""
         return np.sum((self.observations.data["x"] @ np.linalg.inv(self.triangle)) ** 2, axis=1)
 
+    def leverages_at(self, counts: NDArray) -> NDArray:
+        """Of one copy of each row, where the rows have these numbers of copies."""
+        if np.all(counts == 1):
+            return self.leverages
+        x = self.observations.data["x"]
+        inverse = np.linalg.pinv(x.T @ (counts[:, None] * x), hermitian=True)
+        return np.sum(x @ inverse * x, axis=1)
+
     @property
     def names(self) -> list[str]:
         """The coefficients that are fitted."""

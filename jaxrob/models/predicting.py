@@ -3,8 +3,8 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from jaxrob.checks import ConvergenceWarning, FitError, warn
 from jaxrob.inference.kernels.expectation import Exact
+from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.loss import Loss
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.units import Function
@@ -51,6 +52,7 @@ class PredictingFit(Fit, FormulaFit):
     ) -> None:
         """The solution may be a limit, in which some parameters that it lacks are ``infinite``."""
         objective, solved, source = solution
+        self._made_of = source, response_of, infinite
         source = replace(
             source, reader=design.new_observations, notes=(*design.notes, *source.notes)
         )
@@ -71,6 +73,11 @@ class PredictingFit(Fit, FormulaFit):
         is_counted = self._response.link != IDENTITY and bool(np.all(plain.outcomes % 1 == 0))
         return replace(self._design.with_left_side(plain), may_separate=is_counted)
 
+    def _at(self, solved: Solved) -> Self:
+        source, response_of, infinite = self._made_of
+        solution = FitParts(self._objective, solved, source)
+        return type(self)(solution, self._design, response_of, infinite)
+
     @property
     def _response(self) -> Response:
         return self._fitted_response
@@ -87,11 +94,12 @@ class PredictingFit(Fit, FormulaFit):
         # A column that separation takes out of the fit has a coefficient of zero.
         transform = np.zeros((len(design.fixed.names), len(solved.theta)))
         transform[np.isin(design.fixed.names, design.names)] = self._contrasts[: len(design.names)]
-        uncertainty = Uncertainty()
-        if self._objective.has_empirical_variability:
-            uncertainty = solved.from_clusters(self.independent_count)
+        uncertainty = solved.uncertainty(self._objective, self.independent_count) or Uncertainty()
         beta = transform @ solved.theta
         return Coefficients(beta, transform, solved.covariance, uncertainty, design.separation)
+
+
+_Found = TypeVar("_Found", PredictingFit, FitParts)
 
 
 def allowing_separation(
@@ -104,32 +112,48 @@ def allowing_separation(
     if sides is None:
         return fit(design)
 
-    def in_the_limit() -> PredictingFit | None:
-        limit = design.without_separated(sides)
-        if limit is None:
-            return None
-        warn(limit.notes[-1], ConvergenceWarning)
-        return fit(limit)
-
-    return unless_it_fails(lambda: fit(design), in_the_limit)
+    attempt = Attempt.of(lambda: fit(design))
+    limit = None if attempt.succeeded else design.without_separated(sides)
+    if limit is None:
+        return attempt.result()
+    warn(limit.notes[-1], ConvergenceWarning)
+    return fit(limit)
 
 
-def unless_it_fails(
-    fit: Callable[[], PredictingFit], limit: Callable[[], PredictingFit | None]
-) -> PredictingFit:
-    """``fit()``; or if that fails, the ``limit`` that it was heading for, if there is one."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        try:
-            found: PredictingFit | FitError = fit()
-        except FitError as error:
-            found = error
-    if (isinstance(found, FitError) or not found.converged) and (other := limit()) is not None:
-        return other
-    if isinstance(found, FitError):
-        raise found
-    for warning in caught or ():
-        warn(str(warning.message), warning.category)
-    return found
+@dataclass(frozen=True)
+class Attempt(Generic[_Found]):
+    """A fit whose error and warnings are held back, since another may take its place."""
+
+    outcome: _Found | FitError
+    caught: list[warnings.WarningMessage]
+
+    @classmethod
+    def of(cls, fit: Callable[[], _Found]) -> "Attempt[_Found]":
+        """Call ``fit``."""
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            try:
+                return cls(fit(), caught)
+            except FitError as error:
+                return cls(error, caught)
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether it converged."""
+        return not isinstance(self.outcome, FitError) and self.outcome.converged
+
+    @property
+    def found(self) -> _Found:
+        """The fit, or its error."""
+        if isinstance(self.outcome, FitError):
+            raise self.outcome
+        return self.outcome
+
+    def result(self) -> _Found:
+        """The same, with its warnings."""
+        found = self.found
+        for warning in self.caught:
+            warn(str(warning.message), warning.category)
+        return found
 
 
 class PairModel(NamedTuple):

@@ -1,25 +1,24 @@
 """Robust regression from a formula."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
-from numpy.typing import NDArray
 
 from jaxrob import families, scores
 from jaxrob.checks import ConvergenceWarning, require_choice, warn
-from jaxrob.inference.kernels.units import Function
-from jaxrob.inference.setup.solving import FitParts, solve_model
+from jaxrob.inference.kernels.units import Function, frequencies_of
+from jaxrob.inference.setup.assembly import examples_of, with_information
+from jaxrob.inference.setup.modelled import Modelled
+from jaxrob.inference.setup.solving import FitParts, solve, solve_model
 from jaxrob.linear.left_sides import LeftSide
-from jaxrob.linear.responses import BinomialResponse, CountResponse, GammaResponse, NormalResponse
-from jaxrob.linear.scales import LOGIT
 from jaxrob.linear.whitened import WhitenedDesign, linear_predictor
-from jaxrob.models.predicting import PredictingFit, ResponseOf, allowing_separation, unless_it_fails
-from jaxrob.numerics.arrays import TINIEST, TINY, PyTree
+from jaxrob.models.dispersion import Dispersion
+from jaxrob.models.predicting import Attempt, PredictingFit, allowing_separation
+from jaxrob.models.regression_families import FAMILIES, Family
+from jaxrob.numerics.arrays import TINY, PyTree
 from jaxrob.numerics.precision import require_float64
 from jaxrob.parameters import positive
 from jaxrob.scores.rules import Rule
@@ -30,96 +29,9 @@ USUAL_EFFICIENCY = 0.9
 # A normal mean has efficiency (1 + α²/(1 + 2α))^(−3/2), which spares a pilot fit.
 _EXCESS = USUAL_EFFICIENCY ** (-2 / 3) - 1
 NORMAL_RULE = scores.tsallis(1 + _EXCESS + np.sqrt(_EXCESS * (1 + _EXCESS)))
-
-
-# Counts may be in the Poisson limit if that rejects few rows, and if the squared Pearson residuals
-# of the others average little more than 1.
-_FEW_REJECTED = 0.2
-_NO_EXCESS = 1.5
-
-
-class _Family(NamedTuple):
-    # Of the linear predictor, then any trials, then any further parameter.
-    distribution: Callable[..., families.Distribution]
-    response_of: ResponseOf
-    linearised: Callable[
-        [PyTree], NDArray
-    ]  # the rows' responses on the predictor's scale, to start
-    further: tuple[str, ...] = ()
-    # The way that each row pulls its predictor without end, if any can.
-    sides: Callable[[PyTree], NDArray] | None = None
-    takes: LeftSide = LeftSide.NUMBERS
-
-
-def _bernoulli(linear: Array) -> families.Bernoulli:
-    return families.Bernoulli(logit=linear)
-
-
-def _binomial(linear: Array, trials: Array) -> families.Binomial:
-    return families.Binomial(trials, logit=linear)
-
-
-def _poisson(linear: Array) -> families.Poisson:
-    return families.Poisson(jnp.exp(linear))
-
-
-def _negative_binomial(linear: Array, shape: Array) -> families.NegativeBinomial:
-    return families.NegativeBinomial(jnp.exp(linear), shape)
-
-
-def _gamma(linear: Array, shape: Array) -> families.Gamma:
-    return families.Gamma(shape, shape * jnp.exp(-linear))
-
-
-def _log_counts(rows: PyTree) -> NDArray:
-    return np.log(np.abs(rows["y"]) + 0.5)
-
-
-def _zeros_pull_down(rows: PyTree) -> NDArray:
-    return -1.0 * (rows["y"] == 0)
-
-
-_FAMILIES = {
-    "normal": _Family(
-        families.Normal,
-        response_of=lambda params, design: NormalResponse(params["sigma"]),
-        linearised=lambda rows: rows["y"],
-        further=("sigma",),
-    ),
-    "logistic": _Family(
-        _bernoulli,
-        response_of=lambda params, design: BinomialResponse(LOGIT),
-        linearised=lambda rows: 4 * rows["y"] - 2,  # the logit's tangent at one half
-        sides=lambda rows: 2 * rows["y"] - 1,
-        takes=LeftSide.SUCCESSES,
-    ),
-    "binomial": _Family(
-        _binomial,
-        response_of=lambda params, design: BinomialResponse(LOGIT, design.trials),
-        linearised=lambda rows: np.log((rows["y"] + 0.5) / (rows["trials"] - rows["y"] + 0.5)),
-        sides=lambda rows: 1.0 * (rows["y"] == rows["trials"]) - (rows["y"] == 0),
-        takes=LeftSide.SUCCESSES,
-    ),
-    "poisson": _Family(
-        _poisson,
-        response_of=lambda params, design: CountResponse(),
-        linearised=_log_counts,
-        sides=_zeros_pull_down,
-    ),
-    "negative_binomial": _Family(
-        _negative_binomial,
-        response_of=lambda params, design: CountResponse(params["shape"]),
-        linearised=_log_counts,
-        further=("shape",),
-        sides=_zeros_pull_down,
-    ),
-    "gamma": _Family(
-        _gamma,
-        response_of=lambda params, design: GammaResponse(params["shape"]),
-        linearised=lambda rows: np.log(np.abs(rows["y"]) + TINIEST),
-        further=("shape",),
-    ),
-}
+# A held shape is divided by this power of n/(n − p): once for the variance that the coefficients
+# take from the residuals, and once more as the fit takes that shape for known.
+_SHAPE_POWER = 2
 
 
 @entry_point
@@ -132,95 +44,210 @@ def regression(
     weights: ColumnLike = None,
     cluster: ColumnLike = None,
     information: str | None = None,
+    restricted: bool = True,
 ) -> PredictingFit:
     """Regression by a scoring rule; by default Tsallis's, at 90% efficiency for the coefficients.
 
     ``family`` is "normal", which adds the parameter "sigma"; "logistic" or "binomial", for a left
-    side of 0 and 1, of two labels or like ``cbind(yes, no)``; or with a log link "poisson",
-    "negative_binomial" or "gamma", of which the last two add "shape". A formula is code, so it must
-    not come from untrusted hands. The other arguments are those of `jaxrob.fit`.
+    side of 0 and 1, of two labels or like ``cbind(yes, no)``; "beta_binomial"; or with a log link
+    "poisson", "negative_binomial" or "gamma". Those with two parameters add "shape". By default,
+    Poisson and binomial fits allow for any overdispersion that the counts show.
+
+    ``restricted`` applies to the normal and gamma families. A formula is code, so it must not come
+    from untrusted hands. The other arguments are those of `jaxrob.fit`.
 
     >>> from jaxrob import datasets
     >>> regression("log.light ~ log.Te", datasets.stars_cyg()).params.round(1).to_dict()
-    {'Intercept': -7.0, 'log.Te': 2.7, 'sigma': 0.4}
+    {'Intercept': -6.7, 'log.Te': 2.7, 'sigma': 0.4}
     """
     require_float64()
-    chosen = _FAMILIES[require_choice("family", family, _FAMILIES)]
+    chosen = FAMILIES[require_choice("family", family, FAMILIES)]
     design = WhitenedDesign.read(
         formula, data, weights, cluster, chosen.further, takes=chosen.takes
     )
-    if chosen.takes == LeftSide.SUCCESSES:  # the left side says which of the two it is
-        family = "logistic" if design.counts is None else "binomial"
-        chosen = _FAMILIES[family]
+    if family == "beta_binomial" and np.max(design.trials) <= 1:
+        raise ValueError(
+            "family='beta_binomial' needs rows of several trials, with a left side like "
+            "cbind(yes, no). Use family='logistic'."
+        )
+    if chosen.takes == LeftSide.SUCCESSES and not chosen.further:  # the left side says which
+        chosen = FAMILIES["logistic" if design.counts is None else "binomial"]
+        if np.max(design.trials) <= 1:  # which cannot vary more than their chances say
+            chosen = chosen._replace(wider=None)
     rows = design.observations.data
     if np.ptp(rows["y"]) == 0 and not rows["offset"].any() and design.counts is None:
         raise ValueError(
             f"The response {design.parts.response.label!r} is constant, so there is nothing to fit."
         )
-    sides = chosen.sides(rows) if chosen.sides else None
 
     def fit(design: WhitenedDesign) -> PredictingFit:
-        return PredictingFit(_solve(design, family, score, information), design, chosen.response_of)
+        return _Regression(design, chosen, score, information, restricted).fit()
 
-    def fit_or_poisson(design: WhitenedDesign) -> PredictingFit:
-        return unless_it_fails(
-            lambda: fit(design), lambda: _poisson_limit(design, score, information)
+    return allowing_separation(fit, design, chosen.sides(rows) if chosen.sides else None)
+
+
+@dataclass(frozen=True)
+class _Regression:
+    """What the user asked for."""
+
+    design: WhitenedDesign
+    family: Family
+    score: Rule | None
+    information: str | None
+    restricted: bool
+
+    def fit(self) -> PredictingFit:
+        """In the family, or else at the dispersion that counts show."""
+        attempt = Attempt.of(self._solve)
+        if not attempt.succeeded and self._is_separated:  # which no other family would mend
+            return self._result(attempt.result())
+        if not attempt.succeeded and self.family.narrower:
+            return self._at_infinite_shape() or self._result(attempt.result())
+        if not self.family.wider:
+            return self._result(attempt.result())
+        if attempt.succeeded and not self._is_overdispersed(attempt.found):
+            return self._result(attempt.result())
+        is_default = self.score is None and self.information is None
+        if is_default and (held := self._at_held_shape()):
+            return held
+        solution = attempt.result()
+        if not solution.solved.converged:
+            return self._result(solution)
+        follows = solution.solved.is_contradicted or solution.objective.has_empirical_variability
+        what = "The intervals allow for that" if follows else "The intervals ignore that"
+        ratio = Dispersion.of(solution, self.design).pearson
+        return self._result(solution, self._overdispersed(ratio, what))
+
+    @property
+    def _is_separated(self) -> bool:
+        design = self.design
+        if self.family.sides is None or design.separation is not None:
+            return False
+        return design.without_separated(self.family.sides(design.observations.data)) is not None
+
+    def _is_overdispersed(self, solution: FitParts) -> bool:
+        if solution.solved.contradiction is not None:
+            return bool(solution.solved.contradiction.is_wider)
+        dispersion = Dispersion.of(solution, self.design)
+        return dispersion.is_significant if self.score == scores.log else dispersion.is_gross
+
+    def _overdispersed(self, ratio: float, what: str) -> str:
+        return (
+            f"The counts are overdispersed: they vary {ratio:.3g} times as much as "
+            f"{self.family.name} ones. {what}. The better family is {self.family.wider!r}."
         )
 
-    return allowing_separation(
-        fit_or_poisson if family == "negative_binomial" else fit, design, sides
-    )
+    def _at_held_shape(self) -> PredictingFit | None:
+        """A rule that took such counts for Poisson would reject good rows, or fit too few.
+
+        So it scores the wider family. Its shape is held, and the parameters stay as they were.
+        """
+        assert self.family.wider
+        wider = replace(self, family=FAMILIES[self.family.wider])
+        attempt = Attempt.of(wider._solve)
+        if not attempt.succeeded:
+            return None
+        free = attempt.found
+        theta = np.asarray(free.solved.theta)
+        dispersion = Dispersion.of(free, self.design)
+        shape = theta[-1] / dispersion.understatement**_SHAPE_POWER
+
+        space, start = self.design.parameters(theta[:-1], {})
+        observations = self.design.observations
+        examples = examples_of(space, observations)
+        model = Partial(_model, Partial(wider.family.distribution), held=(shape,))
+        modelled = Modelled.of(model, "y", examples)
+        rule = free.source.rule
+        scored = modelled.objective(space, free.objective.units, rule)
+        source = replace(
+            free.source,
+            title=f"{self._title}: {rule!r}",
+            modelled=modelled,
+            loss=scored.function,
+            named=Modelled.of(self._model, "y", examples),
+        )
+        objective = with_information(replace(scored, has_init=False), None)
+        solution = solve(objective, start, source, search=False)
+        what = f"The fit allows for that, by a {wider.family.name} shape held at {shape:.3g}"
+        return wider._result(
+            solution,
+            self._overdispersed(dispersion.of_retained, what),
+            shape,
+        )
+
+    def _at_infinite_shape(self) -> PredictingFit | None:
+        """The fit of counts that have no excess variance, if these have none."""
+        assert self.family.narrower
+        narrower = replace(self, family=FAMILIES[self.family.narrower])
+        attempt = Attempt.of(narrower._solve)
+        if not attempt.succeeded or Dispersion.of(attempt.found, self.design).is_gross:
+            return None
+        note = (
+            f"The counts vary no more than {narrower.family.name} ones, so this is their fit, with "
+            "an infinite shape."
+        )
+        warn(note, ConvergenceWarning)
+        return narrower._result(attempt.found, note, np.inf)
+
+    def _result(
+        self, solution: FitParts, note: str | None = None, shape: float | None = None
+    ) -> PredictingFit:
+        """A ``shape`` is one that the solution lacks."""
+        response_of = self.family.response_of
+        if note is not None:
+            solution = solution._replace(source=replace(solution.source, notes=(note,)))
+        if shape is not None:
+            response = response_of(pd.Series({"shape": shape}), self.design)
+            response_of = lambda *_: response  # noqa: E731
+        infinite = ["shape"] if shape == np.inf else []
+        return PredictingFit(solution, self.design, response_of, infinite)
+
+    @property
+    def _title(self) -> str:
+        name = self.family.name
+        return f"{name[0].upper()}{name[1:]} regression of {self.design.parts.response.label}"
+
+    @property
+    def _model(self) -> Function:
+        return Partial(_model, Partial(self.family.distribution))
+
+    def _solve(self) -> FitParts:
+        design = self.design
+        rows = design.observations.data
+        linearised = self.family.linearised(rows)
+        beta = design.least_squares(linearised)
+        # Even an exact fit needs a start that is inside the range of a scale or a shape.
+        least = max(1e-3 * np.std(linearised), TINY)
+        spread = max(np.std(linearised - linear_predictor(beta, rows)), least)
+        starts = {"sigma": spread, "shape": 1 + min(spread**-2, 1e6)}
+        space, start = design.parameters(
+            beta, {n: positive(starts[n]) for n in self.family.further}
+        )
+
+        score = self.score
+        if score is None and self.family is FAMILIES["normal"]:
+            score = NORMAL_RULE
+        elif score is None:
+            determined = [name for name in design.names if name not in space.undetermined]
+            score = scores.tsallis(efficiency=USUAL_EFFICIENCY, target=determined or None)
+        leverages = None
+        if self.restricted and self.family.is_restrictable:
+            leverages = design.leverages_at(frequencies_of(design.observations.weights))
+        return solve_model(
+            self._title,
+            self._model,
+            space,
+            start,
+            design.observations,
+            "y",
+            score,
+            self.information,
+            leverages=leverages,
+        )
 
 
-def _poisson_limit(
-    design: WhitenedDesign, score: Rule | None, information: str | None
-) -> PredictingFit | None:
-    """The negative binomial fit of counts that have no excess variance, if these have none."""
-    note = (
-        "The counts vary no more than Poisson ones, so this is their fit, with an infinite shape."
-    )
-    solution = _solve(design, "poisson", score, information)
-    solution = solution._replace(source=replace(solution.source, notes=(note,)))
-    fit = PredictingFit(solution, design, _FAMILIES["poisson"].response_of, infinite=["shape"])
-    weights = design.weights * np.asarray(solution.solved.retained)[: fit.nobs]
-    dispersion = np.average(fit.resid**2 / (fit.fittedvalues + TINY), weights=weights)
-    if dispersion > _NO_EXCESS or weights.sum() < (1 - _FEW_REJECTED) * design.weights.sum():
-        return None
-    warn(note, ConvergenceWarning)
-    return fit
-
-
-def _solve(
-    design: WhitenedDesign, family: str, score: Rule | None, information: str | None
-) -> FitParts:
-    chosen = _FAMILIES[family]
-    rows = design.observations.data
-    linearised = chosen.linearised(rows)
-    beta = design.least_squares(linearised)
-    # Even an exact fit needs a start that is inside the range of a scale or a shape.
-    least = max(1e-3 * np.std(linearised), TINY)
-    spread = max(np.std(linearised - linear_predictor(beta, rows)), least)
-    starts = {"sigma": spread, "shape": 1 + min(spread**-2, 1e6)}
-    space, start = design.parameters(beta, {n: positive(starts[n]) for n in chosen.further})
-
-    if score is None and family == "normal":
-        score = NORMAL_RULE
-    elif score is None:
-        determined = [name for name in design.names if name not in space.undetermined]
-        score = scores.tsallis(efficiency=USUAL_EFFICIENCY, target=determined or None)
-    title = f"{family.capitalize().replace('_', ' ')} regression of {design.parts.response.label}"
-    return solve_model(
-        title,
-        Partial(_model, Partial(chosen.distribution)),
-        space,
-        start,
-        design.observations,
-        "y",
-        score,
-        information,
-    )
-
-
-def _model(distribution: Function, theta: Array, row: PyTree) -> families.Distribution:
+def _model(
+    distribution: Function, theta: Array, row: PyTree, held: tuple[Array, ...] = ()
+) -> families.Distribution:
     trials = [row["trials"]] if "trials" in row else []
-    return distribution(linear_predictor(theta, row), *trials, *theta[len(row["x"]) :])
+    return distribution(linear_predictor(theta, row), *trials, *theta[len(row["x"]) :], *held)

@@ -25,11 +25,19 @@ from jaxrob.tables.sealing import entry_point
 
 
 @entry_point
-def two_sample(x: Any, y: Any, *, score: Rule | None = None, information: str | None = None) -> Fit:
+def two_sample(
+    x: Any,
+    y: Any,
+    *,
+    score: Rule | None = None,
+    information: str | None = None,
+    restricted: bool = True,
+) -> Fit:
     """Two normal samples with unequal variances. "difference" is the mean of x less that of y.
 
-    The default rule is Tsallis's, at 90% efficiency for the difference. The fit's response is
-    ``x`` followed by ``y``; new rows have the response "y", and "second" is 1 for those of ``y``.
+    The default rule is Tsallis's, at 90% efficiency for the difference, and is ``restricted`` as in
+    `jaxrob.fit`. The fit's response is ``x`` followed by ``y``; new rows have the response "y", and
+    "second" is 1 for those of ``y``.
 
     >>> fit = two_sample([5.1, 4.9, 5.6, 5.3, 4.7, 50.0], [4.1, 4.4, 3.6, 4.0, 3.9, 4.5])
     >>> print(round(fit.params["difference"], 1))
@@ -47,7 +55,8 @@ def two_sample(x: Any, y: Any, *, score: Rule | None = None, information: str | 
         "sigma_x": positive(first.std()),
         "sigma_y": positive(second.std()),
     }
-    return _fit("Two normal samples", model, init, observations, score or NORMAL_RULE, information)
+    rule = score or NORMAL_RULE
+    return _fit("Two normal samples", model, init, observations, rule, information, restricted)
 
 
 @entry_point
@@ -116,8 +125,21 @@ def _fit(
     observations: Observations,
     score: Rule,
     information: str | None,
+    restricted: bool = False,
 ) -> Fit:
     samples = observations.data["second"][:, None] == [0, 1]
-    return Fit(
-        *solve_model(title, model, *read_init(init), observations, "y", score, information, samples)
+    leverages = samples @ (1 / samples.sum(axis=0)) if restricted else None
+    space, start = read_init(init)
+    solution = solve_model(
+        title,
+        model,
+        space,
+        start,
+        observations,
+        "y",
+        score,
+        information,
+        samples,
+        leverages=leverages,
     )
+    return Fit(*solution)

@@ -15,14 +15,16 @@ def rough_median(values: Array, selected: Array) -> Array:
     return jnp.sort(jnp.where(selected, values, jnp.inf))[jnp.sum(selected) // 2]
 
 
-def middling(values: Array, selected: Array) -> Array:
+def middling(values: Array, selected: Array, spare: int = 0) -> Array:
     """Of up to 32 evenly spread values, the least that half of the selected ones do not exceed.
 
-    Counting is much quicker than sorting. Both arguments have the values along their last axis.
+    The half is that of their number plus ``spare``, as far as there are so many. Counting is much
+    quicker than sorting. Both arrays have the values along their last axis.
     """
     candidates = values[..., :: (values.shape[-1] // _CANDIDATES) | 1, None]
     below = jnp.sum(
         jnp.where(values[..., None, :] <= candidates, selected[..., None, :] * 1.0, 0.0), axis=-1
     )
-    enough = 2 * below > jnp.sum(selected, axis=-1, keepdims=True)
+    count = jnp.sum(selected, axis=-1, keepdims=True)
+    enough = (2 * below > count + spare) | (below == jnp.max(below, axis=-1, keepdims=True))
     return jnp.min(jnp.where(enough, candidates[..., 0], jnp.inf), axis=-1)

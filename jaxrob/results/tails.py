@@ -1,9 +1,9 @@
 """The tails of χ², t and F, by JAX for JAX's arrays and by SciPy for any others.
 
-Infinite degrees of freedom give the normal or χ² limit. Derivatives hold those of t and F fixed.
+Infinite degrees of freedom give the normal or χ² limit. Derivatives hold F's numerator's fixed.
 """
 
-from typing import cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,8 @@ from jaxrob.numerics.roots import bisect
 
 # Bisection in log t, from a level of almost 0 to a far tail on one degree of freedom.
 _LOG_T_SEARCH = (-20.0, 30.0, 45)
+_MOST_DF = 1e7  # beyond which F is χ² to more digits than the incomplete beta function keeps
+_STEP = 1e-5  # relative; it balances rounding against curvature
 
 
 def chi_square_tail(statistic: Numbers, df: AnyArray) -> Numbers:
@@ -32,8 +34,10 @@ def f_tail(statistic: Numbers, df_num: AnyArray, df_denom: AnyArray) -> Numbers:
     if _is_infinite(df_denom):
         return chi_square_tail(cast(Numbers, df_num * statistic), df_num)
     if isinstance(statistic, Array):
-        df_num, df_denom = jax.lax.stop_gradient((df_num, df_denom))
-        return betainc(df_denom / 2, df_num / 2, df_denom / (df_denom + df_num * statistic))
+        df_num = jax.lax.stop_gradient(df_num)
+        finite = jnp.minimum(df_denom, _MOST_DF)
+        tail = _incomplete_beta(finite / 2, df_num / 2, finite / (finite + df_num * statistic))
+        return jnp.where(df_denom < _MOST_DF, tail, gammaincc(df_num / 2, df_num * statistic / 2))
     from scipy.special import fdtrc
 
     return fdtrc(df_num, df_denom, statistic)
@@ -48,7 +52,7 @@ def t_tail(t: Numbers, df: AnyArray) -> Numbers:
     return 2 * stdtr(df, -np.abs(t))
 
 
-def t_quantile(tail: float, df: Numbers) -> Numbers:
+def t_quantile(tail: float, df: AnyArray) -> Any:
     """The |t| whose `t_tail` is ``tail``."""
     if isinstance(df, Array):
         return jnp.exp(bisect(lambda log_t: t_tail(jnp.exp(log_t), df) > tail, *_LOG_T_SEARCH))
@@ -57,5 +61,20 @@ def t_quantile(tail: float, df: Numbers) -> Numbers:
     return -stdtrit(df, tail / 2)
 
 
+@jax.custom_jvp
+def _incomplete_beta(a: Array, b: Array, x: Array) -> Array:
+    """JAX's has no derivative in its shapes. This has one in the first, by a central difference."""
+    return betainc(a, b, x)
+
+
+_incomplete_beta.defjvps(
+    lambda change, _, a, b, x: (
+        change * (betainc(a * (1 + _STEP), b, x) - betainc(a * (1 - _STEP), b, x)) / (2 * a * _STEP)
+    ),
+    None,
+    lambda change, _, a, b, x: jax.jvp(lambda at: betainc(a, b, at), (x,), (change,))[1],
+)
+
+
 def _is_infinite(df: AnyArray) -> bool:
-    return isinstance(df, float) and df == np.inf
+    return not isinstance(df, Array) and bool(np.all(np.isinf(df)))

@@ -36,7 +36,7 @@ class Interval:
             Methods with the same function share each of its results.
         search: False takes the minimum that the scenario's estimate leads to, as in `Fit.refit`.
             It has no effect on a method that runs in Python.
-        options: ``pivot``, ``scale`` and ``nu``, as in `Fit.confidence`.
+        options: ``pivot``, ``scale``, ``nu`` and ``reference``, as in `Fit.confidence`.
     """
 
     def __init__(self, fit: FitFunction, *, search: bool = True, **options: Any) -> None:

@@ -143,7 +143,8 @@ def test_an_interval_goes_on_where_a_branch_of_minima_ends():
         )
 
     scenario = jaxrob.studies.Scenario(line_data(rows=20), {"mu": 0.0, "sigma": 1.0})
-    study = jaxrob.studies.run({"a": scenario}, {"rule": fit_spherical}, 4000, targets="mu")
+    method = jaxrob.studies.Interval(fit_spherical, reference="normal")
+    study = jaxrob.studies.run({"a": scenario}, {"rule": method}, 4000, targets="mu")
     fits = study.replicates.dropna()
     assert len(fits) > 3800 and np.isfinite(fits[["lower", "upper"]]).all(axis=None)
     assert ((fits.pvalue > 0.05) == (fits.lower * fits.upper < 0)).all()

@@ -37,21 +37,21 @@ def test_the_parts_of_a_distribution_agree(fit, pivot):
 
 def test_wald_on_any_scale(fit):
     estimate, error = fit.params["sigma"], fit.bse["sigma"]
-    cd = fit.confidence("sigma", pivot="wald", scale=lambda s: -1 / s**2)
+    options = {"pivot": "wald", "scale": lambda s: -1 / s**2, "reference": "normal"}
+    cd = fit.confidence("sigma", **options)
     expected = estimate / np.sqrt(1 + np.array([2, -2]) * stats.norm.ppf(0.975) * error / estimate)
     assert_allclose(cd.interval(), expected)
-    assert_allclose(
-        fit.estimator().interval("sigma", pivot="wald", scale=lambda s: -1 / s**2), expected
-    )
+    assert_allclose(fit.estimator().interval("sigma", **options), expected)
     assert fit.confidence("sigma", pivot="wald", scale="log").cdf(-1) == 0
 
 
 def test_the_simulated_root_gives_the_t_interval():
     y = np.random.default_rng(0).normal(size=6)
-    fit = models.regression("y ~ 1", {"y": y}, score=scores.log)
+    fit = models.regression("y ~ 1", {"y": y}, score=scores.log, restricted=False)
     cd, exact = fit.confidence("Intercept", pivot="simulated", count=8000), stats.ttest_1samp(y, 0)
     assert_allclose(cd.cdf(exact.confidence_interval(0.9)), [0.05, 0.95], atol=0.007)
-    assert fit.confidence("Intercept").cdf(exact.confidence_interval(0.9)[0]) < 0.035
+    plain = fit.confidence("Intercept", reference="normal")
+    assert plain.cdf(exact.confidence_interval(0.9)[0]) < 0.035
     assert_allclose(cd.cdf(cd.interval(0.9)), [0.05, 0.95], rtol=1e-5)
 
 

@@ -85,11 +85,12 @@ def test_agrees_with_hand_derived_values(name):
     assert_allclose(fit.variability, case["J"], rtol=1e-5, atol=1e-10)
     for parameter, expected in case["inference"].items():
         for scale, key in ((None, "wald"), ("logit", "wald_logit"))[: 1 + (parameter == "auc")]:
-            cd = fit.confidence(parameter, pivot="wald", scale=scale)
+            cd = fit.confidence(parameter, pivot="wald", scale=scale, reference="normal")
             found = [*cd.interval(), cd.pvalue(expected["null"])]
             assert_allclose(found, [*expected[f"{key}_ci"], expected[f"{key}_p"]], rtol=1e-5)
         for nu, key in ((None, "nu_constrained"), ("estimate", "nu_at_estimate")):
-            cd, null, want = fit.confidence(parameter, nu=nu), expected["null"], expected[key]
+            cd = fit.confidence(parameter, nu=nu, reference="normal")
+            null, want = expected["null"], expected[key]
             if name in ("starsCYG_1.5", "starsCYG_2.0"):
                 root = highest_root(case, data, at_estimate=nu == "estimate")
                 assert root >= want["r_null"] - 1e-7
@@ -143,7 +144,7 @@ def test_the_log_score_gives_least_squares_and_the_likelihood_ratio():
     assert_allclose(fit.params, [*beta, (squares / 50) ** 0.5], rtol=1e-10)
     assert_allclose(fit.cov_params().iloc[:2, :2], squares / 50 * np.linalg.inv(x.T @ x), rtol=1e-9)
     ratio = 50 * np.log(np.var(data.y - 1.9 * data.x) / (squares / 50))
-    assert fit.confidence("b").root(1.9) ** 2 == pytest.approx(ratio, rel=1e-8)
+    assert fit.confidence("b", reference="normal").root(1.9) ** 2 == pytest.approx(ratio, rel=1e-8)
     assert fit.test({"b": 1.9}).statistic == pytest.approx(ratio, rel=1e-8)
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from jaxrob import ConvergenceWarning, FitError, models, monte_carlo, scores
 from tests.helpers import fit_line, line_data, table
@@ -39,7 +40,9 @@ def test_the_log_score_is_a_glm_and_the_default_is_robust(family):
         tol=1e-13, scale=scale
     )
     assert_allclose([fit.params[:3], fit.bse[:3]], [theirs.params, theirs.bse], rtol=1e-6)
-    expected = theirs.get_prediction(data[:5]).summary_frame().iloc[:, [0, 2, 3]]
+    # With a shape to estimate, the intervals are t's.
+    alpha = 2 * stats.norm.sf(stats.t.isf(0.025, 397)) if family == "gamma" else 0.05
+    expected = theirs.get_prediction(data[:5]).summary_frame(alpha).iloc[:, [0, 2, 3]]
     assert_allclose(fit.predict_interval(data[:5]).drop(columns="se"), expected, rtol=1e-6)
 
     data.loc[:11, ["x", "y"]] = [9.0, 0.0] if family == "logistic" else [-3.0, 300.0]
@@ -186,7 +189,7 @@ def test_a_far_origin_changes_nothing(terms, origin):
 
 def test_whitening_is_hidden_from_the_user():
     data = line_data().assign(x=lambda d: d.x + 100)
-    fit = models.regression("y ~ x", data, score=scores.tsallis(1.25))
+    fit = models.regression("y ~ x", data, score=scores.tsallis(1.25), restricted=False)
     own, names = fit_line(data), {"Intercept": "a", "x": "b", "sigma": "sigma"}
     assert fit._objective.space.basis is not None
     for read in ("params", "sensitivity", "variability", "pvalues"):

@@ -31,17 +31,24 @@ def test_the_published_lymphoma_intervals(score, cleaned, published):
 def test_two_samples_agree_with_hand_derived_values():
     data, case = table("ozone_may_aug"), reference("scoring")["ozone_1.25"]
     august, may = (data.iloc[:, -1][data.Month == month] for month in (8, 5))
-    fit = models.two_sample(august, may, score=scores.tsallis(1.25), information="expected")
+    published = {"score": scores.tsallis(1.25), "information": "expected", "restricted": False}
+    fit = models.two_sample(august, may, **published)
     expected = case["inference"]["aug_minus_may"]["nu_constrained"]["ci"]
-    assert_allclose(fit.confidence("difference").interval(), expected, rtol=1e-6)
+    assert_allclose(
+        fit.confidence("difference", reference="normal").interval(), expected, rtol=1e-6
+    )
     assert models.two_sample(august, may).efficiency("difference") == pytest.approx(0.9)
 
 
 def test_neither_sample_collapses_however_small_beside_the_other():
     rng = np.random.default_rng(0)
     fit = models.two_sample(rng.normal(size=10), rng.normal(size=200))
-    batch = fit.refit(rng.normal(size=(200, 210)))
-    assert batch.converged.all() and batch.params["sigma_x"].min() > 0.15
+    draws = rng.normal(size=(200, 210))
+    batch = fit.refit(draws)
+    mean = (batch.params["mean_y"] + batch.params["difference"]).to_numpy()[:, None]
+    is_fitted = np.abs(draws[:, :10] - mean) < 2.6 * batch.params[["sigma_x"]].to_numpy()
+    assert batch.converged.all() and is_fitted.sum(axis=1).min() > 5
+    assert batch.params["sigma_x"].quantile(0.05) > 0.5  # the sample SD's is 0.61
 
 
 @pytest.mark.slow

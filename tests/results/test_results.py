@@ -49,7 +49,8 @@ def test_a_test_has_both_degrees_of_freedom_and_unpacks_into_three():
     # A checkpoint has an array for each leaf, and those that are stored have three.
     assert len(jax.tree.leaves(result)) == 3
 
-    known = fit_line().test({"b": 1.8})
+    assert fit_line().test({"b": 1.8}).df_denom == 48
+    known = fit_line().test({"b": 1.8}, reference="chi2")
     assert (known.df, known.df_num, known.df_denom) == (1, 1, np.inf)
     assert "df_num=1, df_denom=inf" in repr(known) and len(jax.tree.leaves(known)) == 3
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from jaxrob.checks import ConvergenceWarning, FitError, warn
 from jaxrob.inference.kernels import kernel
 from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.uncertainties import Student
 from jaxrob.inference.profiles.pivots import Pivot
 from jaxrob.inference.profiles.walk import CERTAIN
 from jaxrob.results.tails import t_quantile, t_tail
@@ -20,6 +21,7 @@ _GRID = np.linspace(-8, 8, 641)  # of r; fine beside the bandwidth, and wider th
 _BANDWIDTH = 0.15  # in standard deviations of the draws; near the best for a cdf from thousands
 _FEWEST_BEYOND = 3  # draws, for a tail to count as known
 _NEARLY_NORMAL = 1000  # degrees of freedom from which a t tail vanishes where a normal one does
+_NEARLY_ONE = 0.99
 
 
 class Calibration:
@@ -42,24 +44,35 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Student(Calibration):
-    """r times ``factor`` is Student's t."""
+class AgainstT(Calibration):
+    """By way of Student's t, for a ``kind`` of pivot."""
 
-    factor: float
-    df: float
-    name = ", against t"
+    student: Student
+    kind: str
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        """A model without a spread has only its root rescaled."""
+        return "" if np.isinf(self.student.df) else ", against t"
 
     @property
     def certain_root(self) -> float:
-        return np.inf if self.df < _NEARLY_NORMAL else CERTAIN
+        grows_as_normal = self.student.df >= _NEARLY_NORMAL or (
+            self.kind == "root" and self.student.bend * self.student.df > _NEARLY_ONE
+        )
+        return CERTAIN if grows_as_normal else np.inf
 
     def forward(self, root: NDArray) -> NDArray:
         from scipy.special import ndtri
 
-        return -np.sign(root) * ndtri(t_tail(root * self.factor, self.df) / 2)
+        t = self.student.t(np.asarray(root), self.kind)
+        if np.isinf(self.student.df):
+            return t
+        return -np.sign(t) * ndtri(t_tail(t, self.student.df) / 2)
 
     def backward(self, quantile: float) -> float:
-        return np.sign(quantile) * t_quantile(t_tail(quantile, np.inf), self.df) / self.factor
+        t = np.sign(quantile) * t_quantile(t_tail(quantile, np.inf), self.student.df)
+        return float(self.student.root(np.asarray(t), self.kind))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from jax import Array
 from jaxrob.inference.kernels import kernel
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.objective import Objective
-from jaxrob.inference.kernels.search import distance_from_centre
+from jaxrob.inference.kernels.starts import distance_from_centre
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.units import Clusters, Rows, Units, for_each
 from jaxrob.inference.profiles.pivots import Pivot
@@ -120,8 +120,13 @@ def _root_influence(
         codes = jnp.append(clusters.codes, len(clusters.repeats) + jnp.arange(added))
         clusters = Clusters(codes, jnp.pad(clusters.repeats, (0, added)))
 
+    leverages = None
+    if isinstance(units, Rows) and units.leverages is not None:
+        leverages = jnp.pad(units.leverages, (0, added))
+
     def root(weights: Array) -> Array:
-        widened = replace(objective, units=Rows(data, weights, clusters, units.response))
+        rows = Rows(data, weights, clusters, units.response, leverages=leverages)
+        widened = replace(objective, units=rows)
         settled = kernel.settle(widened, solved.eta, solved.status)
         # A new row may be impossible, which is no fault of the fit.
         return pivot.value_at(widened, settled._replace(status=solved.status), value)

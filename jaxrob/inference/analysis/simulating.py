@@ -26,7 +26,7 @@ def simulate(
     observations: Observations,
     count: int,
     seed: int,
-    params: Mapping[str, Any] | None,
+    params: Mapping[str, Any] | None = None,
 ) -> PyTree:
     """Outcomes from the model at ``theta``, or else resampled units."""
     require_count(count)

@@ -60,6 +60,9 @@ def surface(objective: Objective, solved: Solved, by_component: bool) -> tuple[E
         information=Information(curvature, curvature @ covariance @ curvature),
         covariance=covariance,
         leverage=None,
+        small_sample=None,
+        contradiction=None,
+        rivals=None,
     )
 
 

@@ -15,8 +15,8 @@ from jaxrob.inference.kernels import kernel
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
-from jaxrob.inference.kernels.units import Units
 from jaxrob.inference.profiles.interest import Interest
+from jaxrob.numerics.arrays import TINIEST
 from jaxrob.numerics.chi_square import weighted_chi2_logsf
 from jaxrob.numerics.compiling import compiled
 from jaxrob.results.tails import chi_square_tail, f_tail
@@ -33,6 +33,13 @@ class Procedure(NamedTuple):
     draws: int
     seed: int
 
+    @property
+    def kind(self) -> str:
+        """The pivot that the statistic grows like. At the null, Wald's is like the score."""
+        if self.statistic == "wald":
+            return "wald" if self.at == "estimate" else "score"
+        return "score" if self.statistic == "score" else "root"
+
 
 def run_test(null: Null, procedure: Procedure) -> tuple[TestResult, Array | int]:
     """The result, and how many draws of its reference failed."""
@@ -40,7 +47,8 @@ def run_test(null: Null, procedure: Procedure) -> tuple[TestResult, Array | int]
     if procedure.reference == "chi2":
         return TestResult.of_chi_square(value.statistic, value.df, _against_chi_square(value)), 0
     if procedure.reference == "F":
-        pvalue, df_denom = _against_f(value, null.objective.units, null.solved, null.interest)
+        fit = null.objective, null.solved
+        pvalue, df_denom = _against_f(value, *fit, null.interest, null.values, kind=procedure.kind)
         return TestResult.of_chi_square(value.statistic, value.df, pvalue, df_denom), 0
 
     key = jax.random.key(procedure.seed)
@@ -61,27 +69,37 @@ def _against_chi_square(value: Value) -> Array:
     return chi_square_tail(value.statistic, value.df)
 
 
-@compiled()
+@compiled("kind")
 def _against_f(
-    value: Value, units: Units, solved: Solved, interest: Interest
+    value: Value, objective: Objective, solved: Solved, interest: Interest, null: Array, kind: str
 ) -> tuple[Array, Array]:
     """The p-value that allows for the noise in J, and its denominator's degrees of freedom."""
     statistic, df, weights = value
+    df = jax.lax.stop_gradient(df)
+    uncertainty = solved.uncertainty(objective, objective.units.independent_count)
+    assert uncertainty is not None
     if weights is not None:  # match two moments of their sum to a χ²
         scale = jnp.sum(weights) / jnp.sum(weights**2)
         statistic = statistic * scale
-        df = jnp.sum(weights) * scale
-    df, solved, interest = jax.lax.stop_gradient((df, solved, interest))
+        df = jax.lax.stop_gradient(jnp.sum(weights) * scale)
     contrasts = interest.picked(jnp.eye(len(solved.theta)))
-    factor, df_denom = solved.from_clusters(units.independent_count).joint(contrasts, contrasts)
-    return f_tail(factor * statistic / df, df, df_denom), jnp.asarray(df_denom)
+    if len(contrasts) > 1:
+        student = uncertainty.jointly(contrasts, kind)
+        square = student.squared(student.factor**2 * statistic, kind)
+    else:  # as its confidence distribution has it, which tells the two sides apart
+        estimate = objective.space.reported(solved.theta)[interest.positions]
+        root = jnp.sign(estimate - null)[0] * jnp.sqrt(statistic + TINIEST)
+        contrast = jnp.asarray(objective.space.contrasts)[interest.positions]
+        student = uncertainty.student(contrast, kind)
+        square = student.t(root, kind) ** 2
+    return f_tail(square / df, df, student.df), jnp.asarray(student.df)
 
 
 def _bootstrap(null: Null, procedure: Procedure, key: Array) -> tuple[Array, Array]:
     """The observed statistic, and that of each draw."""
     statistic = procedure.statistic
     at = procedure.at
-    objective = null.objective
+    objective = null.solved.without_rejected(null.objective)
     observed = null.value(statistic, at)
     needs_matrices = objective.can_draw and statistic != "empirical"
     if needs_matrices and isinstance(objective, SumOfLosses) and objective.is_simulated:

@@ -108,7 +108,7 @@ class Null:
         """K and J there."""
         theta = self.constrained(statistic, at).theta
         key = "K", self._along(statistic, at)
-        return self._once(key, information_at, self.objective, theta, self.solved.retained)
+        return self._once(key, information_at, self.solved, self.objective, theta)
 
     def component_variability(self, statistic: str, at: str) -> Array:
         """M there, or at the estimate."""
@@ -139,7 +139,7 @@ class Null:
         return _constraints(self.objective.space, self.solved.theta, self.positions, self.values)
 
 
-information_at = compiled()(Objective.information)
+information_at = compiled()(Solved.information_at)
 _component_variability = compiled()(SumOfLosses.component_variability)
 
 

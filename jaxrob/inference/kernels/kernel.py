@@ -1,5 +1,6 @@
 """One fit as a pure, differentiable function."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -7,18 +8,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrob.inference.kernels.clusters import FromClusters
+from jaxrob.inference.kernels.contradiction import Contradiction, contradiction, shown_by_rows
 from jaxrob.inference.kernels.leverage import Leverage
+from jaxrob.inference.kernels.locations import Expected
 from jaxrob.inference.kernels.loss import Information
 from jaxrob.inference.kernels.objective import Objective
-from jaxrob.inference.kernels.search import search
+from jaxrob.inference.kernels.search import Found, search
+from jaxrob.inference.kernels.small_sample import SmallSample
+from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
+from jaxrob.inference.kernels.uncertainties import FromClusters, FromModel, OfLoss
+from jaxrob.inference.kernels.units import Rows
 from jaxrob.numerics.arrays import Values, namespace
 from jaxrob.numerics.compiling import compiled
-from jaxrob.numerics.matrices import quadratic_forms
+from jaxrob.numerics.matrices import quadratic_forms, scaled_inverse
 from jaxrob.numerics.newton import implicit
 from jaxrob.numerics.select import choose, first_that_holds, is_code
 from jaxrob.parameters import Space
 from jaxrob.status import Status
+
+_REJECTED = 0.5  # a row of which less is retained counts as rejected
 
 
 class Solved(NamedTuple):
@@ -32,6 +40,11 @@ class Solved(NamedTuple):
     retained: Array  # how much of each unit counts as information
     status: Array
     leverage: Leverage | None = None
+    small_sample: SmallSample | None = None
+    contradiction: Contradiction | None = None
+    modelled: Information | None = None  # the model's own, where it may be contradicted
+    rivals: Array | None = None  # the other minima of a search, as in `Found`
+    restriction: Array | None = None  # what a restricted score has taken off the value
 
     @property
     def converged(self) -> Array:
@@ -44,6 +57,21 @@ class Solved(NamedTuple):
         if self.leverage is None:
             return True
         return (self.leverage.clusters > len(self.theta)) & ~self.leverage.lone.any()
+
+    @property
+    def is_rejected(self) -> Array:
+        """For each unit, whether the rule has set it aside."""
+        return self.retained < _REJECTED
+
+    @property
+    def is_contradicted(self) -> Array | bool:
+        """Whether K and J follow the rows, since those do not spread as the model says."""
+        return self.contradiction is not None and self.contradiction.is_found
+
+    def without_rejected(self, objective: Objective) -> Objective:
+        """To draw data from. Redrawn, a bad leverage point would be a good one."""
+        units = objective.units
+        return replace(objective, units=replace(units, weights=units.weights * ~self.is_rejected))
 
     def variances(self, contrasts: Values) -> Values:
         """Of each row of ``contrasts`` times θ; NaN where the clusters cannot show it."""
@@ -64,9 +92,33 @@ class Solved(NamedTuple):
         errors = jnp.sqrt(self.variances(space.contrasts))
         return choose(self.converged, (estimates, errors), (jnp.array(jnp.nan),) * 2)
 
-    def from_clusters(self, count: Array | float) -> FromClusters:
-        """How unsure the covariance is, if J is from ``count`` clusters."""
-        return FromClusters(count, self.information.sensitivity, self.leverage)
+    def information_at(self, objective: Objective, theta: Array) -> Information:
+        """K and J at other parameters. Those that follow the data grow as the model's do."""
+        information = objective.information(theta, self.retained)
+        modelled = self.modelled
+        if self.contradiction is None or modelled is None:
+            return information
+        return jax.lax.cond(
+            self.contradiction.is_found,
+            lambda: Information(*map(_grown, self.information, modelled, information)),
+            lambda: information,
+        )
+
+    def uncertainty(self, objective: Objective, count: Array | float) -> OfLoss | None:
+        """How unsure the covariance is, from ``count`` clusters; None if it is taken as known."""
+        sensitivity = self.information.sensitivity
+        if objective.has_empirical_variability:
+            return FromClusters(count, sensitivity, self.leverage)
+        if self.small_sample is None:
+            return None
+        assert isinstance(objective, SumOfLosses)
+        parts = self.small_sample, self.covariance, sensitivity, self.contradiction
+        return FromModel(*parts, objective.is_restricted)
+
+
+def _grown(matrix: Array, before: Array, after: Array) -> Array:
+    """By the mean factor from ``before`` to ``after``, which no change of coordinates alters."""
+    return matrix * jnp.sum(scaled_inverse(before) * after) / len(matrix)
 
 
 @compiled("thorough")
@@ -74,8 +126,9 @@ def fit(objective: Objective, start: Array, *, thorough: bool) -> Solved:
     """Minimise from the unconstrained ``start``, and if ``thorough`` from others too."""
     # The solver's steps are not differentiated. `settle` gives the minimum its derivative.
     fixed, start = jax.lax.stop_gradient((objective, start))
-    found = search(fixed, start) if thorough else fixed.descend(start)
-    return settle(objective, found.point, found.status)
+    found = search(fixed, start) if thorough else Found(fixed.descend(start))
+    solved = settle(objective, found.minimum.point, found.minimum.status)
+    return solved._replace(rivals=found.rivals)
 
 
 def settle(objective: Objective, minimum: Array, status: Array) -> Solved:
@@ -84,11 +137,60 @@ def settle(objective: Objective, minimum: Array, status: Array) -> Solved:
     theta = objective.space.constrain(eta)
     retained = objective.retained(theta)
     information, leverage = objective.information_and_leverage(theta, retained)
-    covariance = information.sandwich
+    value = jnp.sum(objective.terms(eta))
+    solved = Solved(
+        eta, theta, value, information, information.sandwich, retained, status, leverage
+    )
+    if isinstance(objective, SumOfLosses) and objective.has_modelled_rows:
+        solved = _with_residuals(objective, solved)
+    if isinstance(objective, SumOfLosses) and objective.is_restricted:
+        solved = solved._replace(restriction=jnp.sum(objective.exact_fits(theta)))
 
+    covariance = solved.covariance
     fixed, *point = jax.lax.stop_gradient((objective, theta, covariance))
     is_usable = jnp.all(jnp.isfinite(covariance)) & jnp.all(jnp.diag(covariance) >= 0)
     fault = first_that_holds(fixed.faults(*point) | {Status.FLAT: ~is_usable}, Status.CONVERGED)
-    status = jnp.where(is_code(status, Status.CONVERGED), fault, status)
-    value = jnp.sum(objective.terms(eta))
-    return Solved(eta, theta, value, information, covariance, retained, status, leverage)
+    return solved._replace(status=jnp.where(is_code(status, Status.CONVERGED), fault, status))
+
+
+def _with_residuals(objective: SumOfLosses, solved: Solved) -> Solved:
+    """Allow for how few residuals the model's K and J rest on, and for what those say of it."""
+    theta = solved.theta
+    covariance = solved.covariance
+    rows = objective.units
+    locations = objective.locations
+    assert isinstance(rows, Rows) and locations is not None
+    standings = locations.standings(rows, theta)
+    moves = locations.moves(rows, theta)
+    weights = rows.frequencies * solved.retained * moves.is_informative
+    hat = moves.hat(weights)
+    expected = locations.expected and Expected(*rows.each(locations.expected, theta))
+    # The covariance for as many rows as the frequencies say.
+    covariance = covariance * jnp.sum(rows.weights) / jnp.sum(rows.frequencies)
+    precision = expected.precision if expected else None
+    sample = SmallSample.of(rows, weights, standings, moves, hat, covariance, precision)
+
+    information = solved.information
+    if objective.is_restricted:
+        left = jnp.sqrt(jnp.outer(sample.left_for_spread, sample.left_for_spread))
+        information = Information(*(left * matrix for matrix in information))
+    found = None
+    if objective.follows_data and expected:
+        # A plain score has already shrunk the spread to suit the residuals.
+        is_shrunk = sample.has_spread & (not objective.is_restricted)
+        deviances = standings.deviance * jnp.exp(-is_shrunk.astype(float) * sample.crowding)
+        evidence = jax.lax.stop_gradient((weights, deviances, expected, hat))
+        found = contradiction(*evidence, sample.has_spread)
+        modelled = information
+        information = jax.lax.cond(
+            found.is_found,
+            lambda: shown_by_rows(objective.loss, rows, theta, solved.retained, hat),
+            lambda: modelled,
+        )
+    return solved._replace(
+        information=information,
+        covariance=information.sandwich,
+        small_sample=sample,
+        contradiction=found,
+        modelled=None if found is None else solved.information,
+    )

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from jaxrob.inference.kernels.locations import Hat
 from jaxrob.inference.kernels.loss import Loss, sum_of_squares
 from jaxrob.inference.kernels.units import Units
 from jaxrob.numerics.arrays import TINIEST, PyTree, Values, namespace
@@ -27,7 +28,7 @@ _NEGLIGIBLE = 0.02
 # A bare loss keeps White's own sandwich while no leverage passes the first of these, and has the
 # whole correction once one reaches the second, as in a level of five rows.
 _WHITES_RANGE = (0.17, 0.2)
-_ALONE = 0.01  # a cluster whose leverage is this near to 1 decides that direction by itself
+ALONE = 0.01  # a cluster whose leverage is this near to 1 decides that direction by itself
 # How many of its directions of largest leverage are corrected. A row seldom has more than two.
 _DIRECTIONS_OF_ROWS = 4
 _DIRECTIONS_OF_CLUSTERS = 16
@@ -48,7 +49,7 @@ class Leverage(NamedTuple):
     def is_lone(self, contrasts: Values) -> Values:
         """Whether single clusters decide a part of each row of ``contrasts``."""
         lone = quadratic_forms(contrasts, self.lone)
-        return lone > _ALONE * quadratic_forms(contrasts, self.total)
+        return lone > ALONE * quadratic_forms(contrasts, self.total)
 
     def shows(self, contrasts: Values) -> Values:
         """Whether the data give each row of ``contrasts`` a variance."""
@@ -63,6 +64,29 @@ class Leverage(NamedTuple):
         rest = xp.maximum(1 - self.repeats @ xp.sum(parts, axis=1), 0.0)
         noise += rest**2 / (self.clusters - 1)
         return xp.clip(1 / xp.maximum(noise, TINIEST), 1.0, self.clusters - 1)
+
+
+def leverage_of_rows(hat: Hat, weights: Array) -> Leverage:
+    """From a model's hat matrix, for rows that count by ``weights``."""
+    count = jnp.sum(weights)
+    copies = jnp.minimum(weights, 1.0)
+    leverages = hat.leverages * copies
+    most = min(len(weights), int(len(hat.products) / _NEGLIGIBLE))
+    is_high = leverages > 1 / count + _NEGLIGIBLE
+    (positions,) = jnp.nonzero(is_high, size=most, fill_value=len(weights))
+    high = _High(positions, leverages, hat.axes)
+    shown = 1 - high.picked(leverages)
+    axes = high.picked(hat.axes) * jnp.sqrt(high.picked(copies))[:, None]
+    total = hat.whitening.T @ hat.whitening
+    return Leverage(
+        total=total,
+        lone=jnp.zeros_like(total),
+        axes=(axes @ hat.whitening)[:, None],
+        noises=jnp.where(shown < ALONE, 0.0, jax.lax.rsqrt(jnp.maximum(shown, ALONE)))[:, None],
+        repeats=jnp.maximum(high.picked(weights), 1.0),
+        clusters=count,
+        is_pooled=jnp.array(True),
+    )
 
 
 class _Whitening(NamedTuple):
@@ -111,8 +135,8 @@ def corrected_variability(
         leverages *= jnp.interp(leverages.max(), np.array(_WHITES_RANGE), np.array([0.0, 1.0]))
 
     # Lengthen each score along its directions of high leverage, and drop it along lone ones.
-    is_lone = jnp.abs(1 - leverages) < _ALONE
-    shown = jnp.maximum(jnp.abs(1 - leverages), _ALONE)
+    is_lone = jnp.abs(1 - leverages) < ALONE
+    shown = jnp.maximum(jnp.abs(1 - leverages), ALONE)
     growth = jnp.where(leverages > usual, jnp.sqrt((1 - usual) / shown), 1.0)
     along = jnp.einsum("gkz,gz->gk", high.axes, high.picked(scores) @ to_theta.T)
     added = jnp.einsum("gk,gkz->gz", along * (jnp.where(is_lone, 0.0, growth) - 1), high.axes)

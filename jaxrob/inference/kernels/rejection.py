@@ -34,11 +34,15 @@ class Density:
         densities = units.each(self.log_density, theta)
         return -units.weights * jnp.where(units.weights > 0, densities, 0.0)
 
+    def is_central(self, rows: Rows, theta: Array) -> Array:
+        """Whether each row is in the central 99% of its distribution, as far as that is known."""
+        if self.tail is None:
+            return jnp.ones(len(rows.weights), bool)
+        return rows.each(self.tail, theta) >= _CENTRAL
+
     def fits_too_few(self, rows: Rows, theta: Array) -> Array:
         """Whether over half of some sample is outside the centre of its distribution."""
-        if self.tail is None:
-            return jnp.array(False)
-        surplus = rows.weights * jnp.where(rows.each(self.tail, theta) >= _CENTRAL, 1.0, -1.0)
+        surplus = rows.weights * jnp.where(self.is_central(rows, theta), 1.0, -1.0)
         return jnp.any(jnp.sum(rows.memberships * surplus, axis=1) < 0)
 
     def retained(self, loss: Loss, units: Units, theta: Array) -> Array:

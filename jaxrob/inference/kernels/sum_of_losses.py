@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxrob.inference.kernels.expectation import Exact, Expectation, Simulation
 from jaxrob.inference.kernels.leverage import Leverage, corrected_variability
+from jaxrob.inference.kernels.locations import Locations
 from jaxrob.inference.kernels.loss import Information, Loss
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.rejection import Density
@@ -29,7 +30,12 @@ class SumOfLosses(Objective):
     loss: Loss
     known: Expectation | None = None  # a way to the expected K and J that needs no sampler
     density: Density | None = None
+    locations: Locations | None = None
+    # Of a leverage, θ and a row: what a restricted score takes off, for fitting that row.
+    exact_fit: Function | None = None
     kind: str = field(default="expected", metadata={"static": True})  # of information
+    # Whether K and J come from the rows after all, where those contradict the model.
+    follows_data: bool = field(default=False, metadata={"static": True})
     # Whether an empirical J allows for leverage. A composite likelihood's is as published.
     corrects_leverage: bool = field(default=False, metadata={"static": True})
     # Whether the start is the user's own, and so worth a descent of its own in the search.
@@ -69,20 +75,50 @@ class SumOfLosses(Objective):
         is_unmodelled = self.units.has_unmodelled_clusters and not isinstance(self.known, Exact)
         return self.kind not in MODEL_KINDS or is_unmodelled
 
+    @property
+    def has_modelled_rows(self) -> bool:
+        """Whether K and J are those of independent rows, each with a distribution of one number."""
+        is_independent = self.units.clusters is None and not self.has_empirical_variability
+        return self.locations is not None and is_independent
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether the score of the rows that the coefficients use up is taken off."""
+        return isinstance(self.units, Rows) and self.units.leverages is not None
+
     def losses(self, theta: Array) -> Array:
-        return self.loss.terms(self.units, theta)
+        losses = self.loss.terms(self.units, theta)
+        return losses - self.exact_fits(theta) if self.is_restricted else losses
+
+    def exact_fits(self, theta: Array) -> Array:
+        """What a restricted score takes off each row's weighted loss."""
+        rows = self.units
+        assert isinstance(rows, Rows) and self.exact_fit is not None
+        each = jax.vmap(self.exact_fit, (0, None, 0))(rows.leverages, theta, rows.data)
+        return rows.weights * each
+
+    def restricted_at(self, theta: Array) -> Self:
+        """With the score restricted by the leverages that the model has there."""
+        rows = self.units
+        assert isinstance(rows, Rows) and self.locations is not None
+        leverages = self.locations.moves(rows, theta).hat(rows.frequencies).leverages
+        return replace(self, units=replace(rows, leverages=leverages))
+
+    def unrestricted(self) -> Self:
+        """With the plain score."""
+        if not self.is_restricted:
+            return self
+        assert isinstance(self.units, Rows)
+        return replace(self, units=replace(self.units, leverages=None))
 
     def expansion(self, eta: Array) -> Quadratic:
         return self.units.total(lambda block: expand(replace(self, units=block).terms, eta))
 
     def descend(self, start: Array) -> Minimum:
         found = minimise(self.terms, start, bounded=self.space.bounded, expansion=self.expansion)
-        return self.judged(found)
-
-    def judged(self, found: Minimum) -> Minimum:
-        """A robust rule's minimum fails if it fits under half of the rows."""
         if self.density is None:
             return found
+        # A robust rule's minimum fails if it fits under half of the rows.
         assert isinstance(self.units, Rows)
         too_few = self.density.fits_too_few(self.units, self.space.constrain(found.point))
         return found._replace(status=jnp.where(too_few, int(Status.FITS_TOO_FEW), found.status))
@@ -137,7 +173,7 @@ class SumOfLosses(Objective):
 
     def holding(self, *matrices: Array) -> Self:
         """With the same K, J and perhaps M at every θ."""
-        return replace(self, known=Exact.constant(*matrices), kind="expected")
+        return replace(self, known=Exact.constant(*matrices), kind="expected", follows_data=False)
 
     def _expected(self, theta: Array, retained: Array) -> Information:
         assert self.expectation is not None

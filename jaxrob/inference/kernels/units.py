@@ -12,7 +12,7 @@ from jax import Array
 from jax.ops import segment_sum
 from numpy.typing import NDArray
 
-from jaxrob.numerics.arrays import PyTree
+from jaxrob.numerics.arrays import PyTree, Values, namespace
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.padding import largest_divisor
 
@@ -21,6 +21,13 @@ Function = Callable[..., Any]
 
 _BLOCK = 4096  # units that stay in the cache together
 _FEWEST_BLOCKS = 4  # up to so many, a loop over them costs more than it saves
+_LEAST_COUNT = 0.5  # a weight that rounds to one row
+
+
+def frequencies_of(weights: Values) -> Values:
+    """Case weights as numbers of rows. Weights that are all small are only relative."""
+    are_counts = weights.max() >= _LEAST_COUNT
+    return weights / namespace(weights).where(are_counts, 1.0, weights.sum() / (weights > 0).sum())
 
 
 @jax.tree_util.register_dataclass
@@ -89,6 +96,11 @@ class Units(ABC):
         """The number of independent clusters."""
         counts = self.counts
         return jax.lax.stop_gradient(jnp.maximum(jnp.sum(counts), jnp.sum(counts > 0)))
+
+    @property
+    def frequencies(self) -> Array:
+        """How many rows each unit stands for."""
+        return frequencies_of(self.weights)
 
     @property
     def outcomes(self) -> PyTree:
@@ -186,6 +198,7 @@ class Rows(Units):
     """Each row is a unit, and a sampler draws one row."""
 
     samples: Array | None = None  # (rows, samples), where each sample has one distribution
+    leverages: Array | None = None  # of one copy of each row, if the score is restricted
 
     noun: ClassVar[str] = "row"
     is_composite: ClassVar[bool] = False
@@ -209,8 +222,7 @@ class Rows(Units):
         return real[None] if self.samples is None else real & self.samples.T
 
     def take(self, select: Callable[[Array], Array]) -> Self:
-        data, weights, samples = jax.tree.map(select, (self.data, self.weights, self.samples))
-        return replace(self, data=data, weights=weights, samples=samples, clusters=None)
+        return jax.tree.map(select, self.unclustered())
 
     def distinct(self) -> Self:
         if self.samples is None:

@@ -70,7 +70,7 @@ class Profile:
         information = solved.information
         if not self.along.at_estimate:
             where = eta
-            information = objective.information(space.constrain(eta), solved.retained)
+            information = solved.information_at(objective, space.constrain(eta))
         naive, sandwich = self.interest.spreads(space, where, information)
         if objective.has_empirical_variability and not self.along.at_estimate:
             # An observed Hessian turns indefinite further out, and then measures nothing.

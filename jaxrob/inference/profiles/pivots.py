@@ -29,7 +29,7 @@ class Pivot(ABC):
     def _value_at(self, objective: Objective, solved: Solved, value: Array) -> Array: ...
 
     @abstractmethod
-    def _ends(self, objective: Objective, solved: Solved, size: Array) -> Array: ...
+    def _ends(self, objective: Objective, solved: Solved, roots: Array) -> Array: ...
 
     @compiled()
     def value_at(self, objective: Objective, solved: Solved, value: Array) -> Array:
@@ -37,9 +37,9 @@ class Pivot(ABC):
         return self._masked(solved, self._value_at(objective, solved, value))
 
     @compiled()
-    def ends(self, objective: Objective, solved: Solved, size: Array) -> Array:
-        """The first values on either side at which |r| is ``size``, or else the edges of ψ."""
-        return self._masked(solved, self._ends(objective, solved, size))
+    def ends(self, objective: Objective, solved: Solved, roots: Array) -> Array:
+        """The first values from the estimate at which r is ``roots``, or else the edges of ψ."""
+        return self._masked(solved, self._ends(objective, solved, roots))
 
     def _masked(self, solved: Solved, values: Array) -> Array:
         has_error = solved.converged & ~jnp.isnan(self.interest.error(solved))
@@ -56,9 +56,10 @@ class ProfilePivot(Pivot):
     def _value_at(self, objective: Objective, solved: Solved, value: Array) -> Array:
         return signed_root(Profile(objective, solved, self.interest, self.along), value)
 
-    def _ends(self, objective: Objective, solved: Solved, size: Array) -> Array:
-        edges = jnp.array([-jnp.inf, jnp.inf])
-        visits = follow(objective, solved, self.interest, self.along, edges, 2, size)
+    def _ends(self, objective: Objective, solved: Solved, roots: Array) -> Array:
+        edges = jnp.copysign(jnp.inf, -roots)
+        levels = jnp.abs(roots)
+        visits = follow(objective, solved, self.interest, self.along, edges, len(roots), levels)
         reached = jnp.where(visits.walk.is_endless, edges, visits.reached)
         return self.interest.users(objective.space, reached)
 
@@ -79,10 +80,8 @@ class WaldPivot(Pivot):
         root = jnp.where(jnp.isnan(root), jnp.sign(estimate - value) * jnp.inf, root)
         return jnp.where(jnp.isfinite(centre + slope), root, jnp.nan)
 
-    def _ends(self, objective: Objective, solved: Solved, size: Array) -> Array:
-        return jax.vmap(lambda root: self.place_of(objective, solved, root))(
-            jnp.stack([size, -size])
-        )
+    def _ends(self, objective: Objective, solved: Solved, roots: Array) -> Array:
+        return jax.vmap(lambda root: self.place_of(objective, solved, root))(roots)
 
     @compiled()
     def place_of(self, objective: Objective, solved: Solved, root: Array) -> Array:

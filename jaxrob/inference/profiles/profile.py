@@ -39,9 +39,9 @@ def follow(
     along: Along,
     values: Array,
     count: Array,
-    level: Array,
+    levels: Array,
 ) -> Visit:
-    """Go to each of the first ``count`` values of a scalar ψ, or until |q| = ``level``.
+    """Go to each of the first ``count`` values of a scalar ψ, or until |q| is at its level.
 
     A walk resumes from the last one if that lies on its way. Intervals, p-values and curves all
     come from here, so they share one compiled program.
@@ -52,6 +52,7 @@ def follow(
     error = jnp.sqrt(profile.spreads[1][0, 0])
 
     def visit(i: Array, tour: _Tour) -> _Tour:
+        level = levels[i]
         target = interest.target(objective.space, values[i])
         side = jnp.sign(target - estimate)
         goal = jnp.abs(target - estimate) / error
@@ -59,6 +60,7 @@ def follow(
         wants_pvalue = (level == CERTAIN) | jnp.isinf(level)
         is_outside = jnp.isinf(target) & wants_pvalue
         resumes = (side == tour.side) & (tour.walk.last.distance <= goal) & ~is_outside
+        resumes &= level >= levels[i - 1]
         start = choose(resumes, tour.walk, setting_out)
         walk = walk_on(profile, start, side * error[None], jnp.where(is_outside, 0.0, goal), level)
         reached = estimate + side * error * walk.last.distance

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrob.inference.kernels.kernel import Solved
@@ -35,6 +36,7 @@ _RUGGED_REACH = 30.0  # up to here strides stay short in a valley, which may hol
 _PEAK_ERROR = 1e-6  # by how much a walk may miss the top of a ridge, in the root
 _BEYOND_DOUBT = 8.3  # a root whose tail is under 1e-16; the exact height of a ridge is then idle
 _RETREAT = 4  # the next try is so many times shorter
+_JOLT = 0.1  # of each parameter; a try that found no minimum starts off any line of symmetry
 _LEAST_CAUTION = 1e-7  # the share of a stride below which a failure is final
 _SHORTEST_STEP = 1e-6  # relative to the distance; it is trusted, to get past the end of a branch
 
@@ -123,6 +125,7 @@ class _State(NamedTuple):
     walk: Walk
     bracket: _Bracket
     caution: Array  # the share of a stride to take, which is less than 1 after a failure
+    was_lost: Array  # whether the last try found no minimum
     steps: Array
 
     @property
@@ -159,7 +162,7 @@ def walk_on(
     )
     one = jnp.ones(())
     bracket = _Bracket(one * jnp.inf, level - start.last.root, one, jnp.array(False))
-    first = _State(start, bracket, caution=one, steps=jnp.array(0))
+    first = _State(start, bracket, caution=one, was_lost=jnp.array(False), steps=jnp.array(0))
     return jax.lax.while_loop(lambda s: s.walk.ended(Ending.WALKING), route.advance, first).walk
 
 
@@ -185,7 +188,10 @@ class _Route:
         step = jnp.where(state.is_last_try, leap, state.caution * stride)
         distance = jnp.minimum(near.distance + step, self.goal)
         target = self.origin + distance * self.direction
-        held = hold(profile.objective, profile.solved, profile.interest, near.eta, target)
+        # In a balanced design a minimum may split in two, and leave a saddle on the way between.
+        jolt = _JOLT * self.errors * np.sin(np.arange(1, len(near.eta) + 1) ** 2)
+        start = jnp.where(state.was_lost, near.eta + jolt, near.eta)
+        held = hold(profile.objective, profile.solved, profile.interest, start, target)
         here = Point(distance, held.eta, held.value, profile.size_at(held.eta, held.value))
 
         is_found = held.is_reached & held.converged & jnp.isfinite(here.root)
@@ -206,6 +212,7 @@ class _Route:
             walk=walk._replace(ending=first_that_holds(endings, Ending.WALKING)),
             bracket=state.bracket.updated(here, here.root - self.level, moved, crossed),
             caution=jnp.where(is_good, jnp.minimum(1.0, 2 * state.caution), shorter),
+            was_lost=~is_found,
             steps=state.steps + 1,
         )
 

@@ -34,9 +34,12 @@ def examples_of(space: Space, observations: Observations) -> tuple[PyTree, PyTre
 
 
 def rows_of(
-    observations: Observations, response: str | None = None, samples: NDArray | None = None
+    observations: Observations,
+    response: str | None = None,
+    samples: NDArray | None = None,
+    leverages: NDArray | None = None,
 ) -> Rows:
-    """Each row as a unit."""
+    """Each row as a unit. With ``leverages``, their score is restricted."""
     size = bucket(len(observations.table))
     clusters = None
     if observations.clusters is not None:
@@ -48,6 +51,7 @@ def rows_of(
         clusters=clusters,
         response=response,
         samples=None if samples is None else for_kernel(pad(samples, size)),
+        leverages=None if leverages is None else for_kernel(pad(leverages, size)),
     )
 
 
@@ -84,11 +88,14 @@ def with_information(
             information = "expected"
         is_published = objective.is_composite or isinstance(objective.known, Exact)
         corrects_leverage = bool(has_leverage or not is_published or independent <= size)
+        follows_data = information is None and _default_kind(objective) == "weighted"
         information = _default_kind(objective) if information is None else information
         objective = replace(objective, corrects_leverage=corrects_leverage)
         # Few clusters can still determine some coefficients. But equations are weighted by J⁻¹.
         fewest = fewest if objective.units.clusters is None else 2
     objective = with_kind(objective, cast(str, information or objective.information_kind))
+    if isinstance(objective, SumOfLosses):
+        objective = replace(objective, follows_data=follows_data)
     if objective.has_empirical_variability and independent < fewest:
         raise ValueError(
             f"The variability J of {size} parameters cannot be estimated from {independent} "

@@ -63,6 +63,11 @@ def read_pivot(
     return ProfilePivot(interest, Along.of(_MEASURES[kind], at_estimate))
 
 
+def read_reference(reference: str | None) -> bool:
+    """Whether a pivot is to allow for a small sample."""
+    return require_choice("reference", reference or "t", ("t", "normal")) == "t"
+
+
 def read_procedure(
     objective: Objective,
     statistic: str | None = None,
@@ -77,6 +82,7 @@ def read_procedure(
     statistic = require_choice("statistic", statistic or offered[0], offered)
     at = at or ("estimate" if objective.has_empirical_variability else STATISTICS[statistic])
     references = _references_of(objective, statistic)
+    reference = "chi2" if reference == "normal" else reference  # as `read_reference` calls it
     return Procedure(
         statistic,
         require_choice("at", at, ("estimate", "null")),
@@ -101,12 +107,17 @@ def statistics_of(objective: Objective) -> list[str]:
 def _references_of(objective: Objective, statistic: str) -> list[str]:
     """The default first."""
     clusters = len(objective.units.counts)
-    references = ["F", "chi2"] if objective.has_empirical_variability else ["chi2"]
+    references = ["F", "chi2"] if _has_noisy_covariance(objective) else ["chi2"]
     if statistic == "empirical":
         is_small = clusters <= _MOST_RESAMPLED
         references = ["resampled", "F", "chi2"] if is_small else ["F", "chi2", "resampled"]
     can_bootstrap = objective.can_draw or clusters > 1
     return [*references, "bootstrap"] if can_bootstrap else references
+
+
+def _has_noisy_covariance(objective: Objective) -> bool:
+    has_model = isinstance(objective, SumOfLosses) and objective.has_modelled_rows
+    return has_model or objective.has_empirical_variability
 
 
 def with_kind(objective: Objective, kind: str) -> Objective:
@@ -119,4 +130,4 @@ def with_kind(objective: Objective, kind: str) -> Objective:
             f"information={kind!r} needs a model to take expectations under. Give a way to "
             "sample from it, or use information='empirical'."
         )
-    return replace(objective, kind=kind)
+    return replace(objective, kind=kind, follows_data=False)

@@ -15,11 +15,12 @@ from jaxrob.families.base import Distribution
 from jaxrob.families.custom import FromLogDensity, as_distribution
 from jaxrob.families.multivariate import MultivariateNormal
 from jaxrob.inference.kernels.expectation import Expectation, Factored, Quadrature
+from jaxrob.inference.kernels.locations import Locations
 from jaxrob.inference.kernels.loss import Loss
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.rejection import Density
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
-from jaxrob.inference.kernels.units import Function, Units
+from jaxrob.inference.kernels.units import Function, Rows, Units
 from jaxrob.inference.setup.scored import Scored
 from jaxrob.inference.setup.user_functions import explained
 from jaxrob.numerics.arrays import PyTree
@@ -111,6 +112,13 @@ class Modelled:
         """Whether a row's expectations can be found by quadrature."""
         return "quadrature" in self.traits.offers and self._has_one_distribution
 
+    @property
+    def has_centre(self) -> bool:
+        """Whether each row has one number, from a distribution that `Centring` can read."""
+        is_number = not self.examples[1][self.response].shape
+        is_plain = not issubclass(self.traits.kind, MultivariateNormal)
+        return is_number and is_plain and issubclass(self.traits.kind, Distribution)
+
     @tracing_afresh()
     def objective(self, space: Space, units: Units, rule: Rule) -> SumOfLosses:
         """The rule's loss, with whatever else the distribution can give."""
@@ -140,15 +148,21 @@ class Modelled:
                 tail=bound(Scored.tail) if has_tail else None,
                 diverges=bound(Scored.diverges) if may_diverge else None,
             )
-        return SumOfLosses(space, units, sampler, Loss(loss), known, density)
+        locations = None
+        if self.has_centre:
+            expected = None if density is None else bound(Scored.expected)
+            locations = Locations(bound(Scored.standing), expected, self.traits.is_discrete)
+        exact_fit = None
+        if isinstance(units, Rows) and units.leverages is not None:
+            exact_fit = bound(Scored.exact_fit, jax.ShapeDtypeStruct((), float))
+        return SumOfLosses(space, units, sampler, Loss(loss), known, density, locations, exact_fit)
 
     def rescored(self, objective: Objective, rule: Rule) -> SumOfLosses:
         """One of this model's objectives, with another rule."""
         assert isinstance(objective, SumOfLosses)
         new = self.objective(objective.space, objective.units, rule)
-        return replace(
-            objective, sampler=new.sampler, loss=new.loss, known=new.known, density=new.density
-        )
+        of_rule = ("sampler", "loss", "known", "density", "locations", "exact_fit")
+        return replace(objective, **{name: getattr(new, name) for name in of_rule})
 
     @property
     def _has_one_distribution(self) -> bool:

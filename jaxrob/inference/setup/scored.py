@@ -10,13 +10,22 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxrob.families import Distribution
+from jaxrob.families.centring import Centring
+from jaxrob.families.continuous import Positive
 from jaxrob.families.custom import as_distribution
+from jaxrob.inference.kernels.leverage import ALONE
+from jaxrob.inference.kernels.locations import Expected, Standing, plausibility
 from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.setup.user_functions import as_scalar, conformed
 from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.derivatives import jacobian_and_value
 from jaxrob.numerics.matrices import matmul, outer
 from jaxrob.scores.rules import BuiltIn, PowerRule, Rule
+
+# Under a power rule, a coefficient that many rows share shrinks σ by less than one that fits a row
+# exactly. Sparing this much of the restriction centres σ in simulations, from γ = 1.1 to 2.
+_SPARED_PER_POWER = 0.16
+_MOST_SPARED = 0.06
 
 
 @jax.tree_util.register_dataclass
@@ -49,6 +58,37 @@ class Scored:
     def location(self, theta: Array, row: PyTree) -> Array:
         """The distribution's ``loc``, in the shape of the response."""
         return jnp.broadcast_to(self.distribution(theta, row).loc, row[self.response].shape)
+
+    def standing(self, theta: Array, row: PyTree) -> Standing:
+        """How the response stands in its distribution."""
+        dist = self.distribution(theta, row)
+        centring = Centring(dist)
+        low, high = dist.support
+        coarseness = 1 / jnp.maximum(high - low, 1.0) if dist.is_discrete else jnp.zeros(())
+        fall = centring.fall(row[self.response])
+        return Standing(fall, centring.peak, centring.centre, centring.spread, coarseness)
+
+    def expected(self, theta: Array, row: PyTree) -> Expected:
+        """What the distribution expects of that."""
+        centring = Centring(self.distribution(theta, row).centred())
+        values, masses = centring.distribution.quadrature()
+        deviances = jax.vmap(centring.deviance)(values)
+        counted = plausibility(deviances)
+        mean = masses @ (counted * deviances) / (masses @ counted)
+        variance = masses @ (counted * (deviances - mean)) ** 2
+        return Expected(mean, variance, centring.precision())
+
+    def exact_fit(self, leverage: Array, theta: Array, row: PyTree) -> Array:
+        """What a restricted score takes off: the score of a response on the centre, in part."""
+        dist = self.distribution(theta, row)
+        dist = dist.centred() if isinstance(self.rule, BuiltIn) else dist
+        centre = Centring(dist).value
+        score = self._score(dist, centre)
+        if isinstance(dist, Positive):  # whose density falls with its size, which is no misfit
+            score -= self._score(dist.with_unit_shape(), centre)
+        power = self.rule.gamma - 1 if isinstance(self.rule, PowerRule) else 0.0
+        spared = jnp.minimum(_SPARED_PER_POWER * power, _MOST_SPARED)
+        return leverage * (1 - spared * (leverage < 1 - ALONE)) * score
 
     def weight(self, theta: Array, row: PyTree) -> Array:
         """A power rule's own weight."""

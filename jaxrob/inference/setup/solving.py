@@ -1,7 +1,7 @@
 """Hands an objective to the kernel, and gives a reason if that fails."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ from jaxrob.inference.kernels import kernel
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
-from jaxrob.inference.kernels.units import Function, for_each
+from jaxrob.inference.kernels.units import Function, Rows, for_each
 from jaxrob.inference.setup.assembly import examples_of, rows_of, with_information
 from jaxrob.inference.setup.efficiency import choose_gamma
 from jaxrob.inference.setup.failures import explain_failure
@@ -22,12 +22,17 @@ from jaxrob.inference.setup.modelled import Modelled, Traits
 from jaxrob.inference.setup.scored import Scored
 from jaxrob.inference.setup.source import Source
 from jaxrob.inference.setup.user_functions import ExactFunction
+from jaxrob.numerics.compiling import compiled
 from jaxrob.parameters import Space
 from jaxrob.scores.rules import Rule, TsallisToChoose
 from jaxrob.tables.observations import Observations
 
 _MASS_ERROR = 1e-4  # far above the quadrature's own error, and far below a missing constant's
 _OFF_START = 0.3  # a start of 0 or 1 can hide a missing constant, so look a little beside it
+_SAME_LEVERAGE = 1e-7  # which moves σ by no more than that share
+_MOST_ROUNDS = 10  # each takes a digit or more off the change in the leverages
+
+restricted_at = compiled()(SumOfLosses.restricted_at)
 
 
 class FitParts(NamedTuple):
@@ -37,11 +42,16 @@ class FitParts(NamedTuple):
     solved: Solved
     source: Source
 
+    @property
+    def converged(self) -> bool:
+        """Whether it has an estimate."""
+        return bool(self.solved.converged)
 
-def solve(objective: Objective, start: NDArray, source: Source) -> FitParts:
-    """Fit from θ = ``start``."""
+
+def solve(objective: Objective, start: NDArray, source: Source, search: bool = True) -> FitParts:
+    """Fit from θ = ``start``, and with a ``search`` from other starts too."""
     eta = objective.space.unconstrain(start)
-    solved = jax.device_get(kernel.fit(objective, eta, thorough=True))
+    solved = jax.device_get(kernel.fit(objective, eta, thorough=search))
     if source.modelled is not None:  # a fit may have failed for this very reason
         where = solved.eta if solved.converged else eta + _OFF_START
         _require_unit_mass(objective, source.modelled, where)
@@ -61,16 +71,28 @@ def solve_model(
     information: str | ExactFunction | None,
     samples: NDArray | None = None,
     has_init: bool = False,
+    leverages: NDArray | None = None,
+    finds_leverages: bool = False,
 ) -> FitParts:
-    """Fit ``model(θ, row)`` by a scoring rule. ``has_init`` says that the start is the user's."""
+    """Fit ``model(θ, row)`` by a scoring rule.
+
+    ``has_init`` says that the start is the user's. The score is restricted if it has ``leverages``,
+    or ``finds_leverages`` from the model.
+    """
     modelled = Modelled.of(model, response, examples_of(space, observations))
     _require_support(modelled.traits, observations, response)
+    if finds_leverages:
+        if not modelled.has_centre or modelled.traits.is_discrete:
+            raise ValueError("restricted=True needs a continuous response, of one number a row.")
+        leverages = np.zeros(len(observations.table))
     # Any power rule stands in for one whose γ is still to be chosen.
     is_chosen = isinstance(rule, TsallisToChoose)
-    rows = rows_of(observations, response, samples)
+    rows = rows_of(observations, response, samples, leverages)
     scored = modelled.objective(space, rows, scores.brier if is_chosen else rule)
     objective = with_information(replace(scored, has_init=has_init), information)
     assert isinstance(objective, SumOfLosses)
+    if finds_leverages:
+        objective = restricted_at(objective, start)
     if isinstance(rule, TsallisToChoose):
         rule = choose_gamma(rule, objective, modelled, space.unconstrain(start))
         chosen = modelled.rescored(objective, rule)
@@ -81,10 +103,25 @@ def solve_model(
         modelled,
         rule,
         objective.loss.function,
-        is_rule_chosen=is_chosen,
+        is_adapted=is_chosen,
         init=start if has_init else None,
     )
-    return solve(objective, start, source)
+    solution = solve(objective, start, source)
+    return _at_own_leverages(solution, start) if finds_leverages else solution
+
+
+def _at_own_leverages(solution: FitParts, start: NDArray) -> FitParts:
+    """A nonlinear model's leverages depend on θ, so fit again until they are the estimate's."""
+    for _ in range(_MOST_ROUNDS):
+        objective, solved, source = solution
+        if not solved.converged:
+            break
+        updated = restricted_at(objective, solved.theta)
+        old, new = (np.asarray(cast(Rows, one.units).leverages) for one in (objective, updated))
+        if np.allclose(new, old, rtol=0, atol=_SAME_LEVERAGE):
+            break
+        solution = solve(updated, start, replace(source, is_adapted=True))
+    return solution
 
 
 def _require_support(traits: Traits, observations: Observations, response: str) -> None:

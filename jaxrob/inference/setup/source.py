@@ -29,7 +29,8 @@ class Source:
     modelled: Modelled | None = None
     rule: Rule = scores.log
     loss: Function | None = None  # of the model and the rule, as they were traced for the fit
-    is_rule_chosen: bool = False  # whether its γ came from the data
+    is_adapted: bool = False  # whether a part of the loss, such as γ, came from the responses
+    named: Modelled | None = None  # the model that the user named, if a wider one was fitted
     init: NDArray | None = None  # the start, where it is the user's
     reader: Callable[[Any], Observations] | None = None  # of new data, where they need a formula
     notes: tuple[str, ...] = ()  # for the summary

@@ -1,9 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NEWEST := .venv-newest
 
-.PHONY: demo test test-slow test-newest lint docs benchmark
+.PHONY: demo test test-slow lint docs benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -13,12 +12,6 @@ test: $(VENV)/.installed
 
 test-slow: $(VENV)/.tables
 	$(BIN)/pytest -q -n auto -m slow
-
-# Tracing leans on JAX's internals, which a new release may change.
-test-newest:
-	$(PYTHON) -m venv --clear $(NEWEST)
-	$(NEWEST)/bin/pip install --quiet --no-compile --editable . pytest pytest-xdist 'jax$(JAX)'
-	$(NEWEST)/bin/pytest -q -n auto tests/test_docs.py tests/test_freshness.py
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -194,7 +194,7 @@ def read_init(init: Mapping[str, Any]) -> tuple[Space, NDArray]:
 def _require_inside(name: str, value: Any, low: float, high: float) -> NDArray:
     try:
         numbers = np.array(value, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{name!r} is {value!r}. Give a number or an array of numbers.") from None
     if not ((low < numbers) & (numbers < high)).all():
         raise ValueError(f"{name!r} is {value}. Give a value strictly between {low} and {high}.")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
+lazy from tqdm import tqdm
 
 from jaxrob.numerics.arrays import for_kernel
 
@@ -16,8 +17,6 @@ _BARS: dict[int, Any] = {}  # those that are open, by their watchers' tokens
 
 def progress_bar(title: str, total: float, **options: Any) -> Any:
     """A bar that appears after two seconds, in a terminal or a notebook, on the first host."""
-    from tqdm import tqdm
-
     is_seen = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     quiet = not is_seen or jax.process_index() > 0
     return tqdm(desc=title, total=total, delay=2, leave=False, disable=quiet, **options)

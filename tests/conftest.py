@@ -8,10 +8,7 @@ import pytest
 def pytest_configure(config):
     """Most of a quick test's time is spent compiling, so compile it plainly."""
     if config.option.markexpr == "not slow":
-        flags = "--xla_backend_optimization_level=0"
-        if jax.__version_info__ < (0, 11):
-            flags += " --xla_cpu_use_fusion_emitters=false"
-        os.environ.setdefault("XLA_FLAGS", flags)
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
     gc.set_threshold(100_000)  # tracing makes many objects, and few cycles
     os.environ["MPLBACKEND"] = "agg"
 

@@ -145,7 +145,9 @@ class Distribution(ABC):
         side = jnp.where(start > centre, 1.0, -1.0)
         return side, *self._weigh(start + side * spread * nodes, spread * widths, centre)
 
-    def _weigh(self, t: Array, widths: Array, centre: AnyArray) -> tuple[Array, Array]:
+    def _weigh(self, t: AnyArray, widths: AnyArray, centre: AnyArray) -> tuple[Array, Array]:
+        t = jnp.asarray(t)
+
         def log_mass(t: Array) -> Array:
             return jax.vmap(self.log_prob)(self._range.from_line(t)) + self._range.log_slope(t)
 

@@ -56,7 +56,7 @@ class Normal(Distribution):
         return (2 * self.cdf(y) - 1) * (y - self.loc) + density * 2 * self.scale**2
 
     def mean_difference(self) -> Array:
-        return 2 * self.scale / np.sqrt(np.pi)
+        return 2 * jnp.asarray(self.scale) / np.sqrt(np.pi)
 
 
 @jax.tree_util.register_dataclass

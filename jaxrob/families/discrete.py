@@ -116,7 +116,7 @@ class Binomial(Discrete):
         return (self.total, self.logit), None
 
     @classmethod
-    def tree_unflatten(cls, _: None, leaves: tuple[AnyArray, ...]) -> "Binomial":
+    def tree_unflatten(cls, _: None, leaves: tuple[AnyArray, ...]) -> Binomial:
         return cls(leaves[0], logit=leaves[1])
 
     @property
@@ -173,7 +173,7 @@ class Bernoulli(Binomial):
         return (self.logit,), None
 
     @classmethod
-    def tree_unflatten(cls, _: None, leaves: tuple[AnyArray, ...]) -> "Bernoulli":
+    def tree_unflatten(cls, _: None, leaves: tuple[AnyArray, ...]) -> Bernoulli:
         return cls(logit=leaves[0])
 
     def log_prob(self, y: AnyArray) -> Array:

@@ -23,7 +23,7 @@ class Aliasing:
     products: NDArray  # the cross products of the kept columns
 
     @classmethod
-    def of(cls, matrix: NDArray, names: list[str]) -> "Aliasing":
+    def of(cls, matrix: NDArray, names: list[str]) -> Aliasing:
         """Keep each column that adds something to the earlier ones, as lme4 does."""
         width = matrix.shape[1]
         products = matrix.T @ matrix

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from formulaic.transforms import TRANSFORMS
 
 from jaxrob.formulas import functions
 from jaxrob.formulas.functions import CONSTANTS, CONTRASTS, FUNCTIONS, OPERATORS, PREFIXES, State
@@ -40,7 +41,7 @@ class Expression:
     memory: _Memory
 
     @classmethod
-    def fit(cls, node: Node, table: Table) -> tuple["Expression", Any]:
+    def fit(cls, node: Node, table: Table) -> tuple[Expression, Any]:
         """The expression, and its value for each of the table's rows."""
         columns = columns_read(node, table.columns)
         for name in columns:
@@ -223,8 +224,6 @@ class _Evaluator:
         if owner in self.columns:
             value = self.columns[owner].copy()  # a method may work in place
         elif owner in CONTRASTS:
-            from formulaic.transforms import TRANSFORMS
-
             return functools.reduce(getattr, attributes, TRANSFORMS[owner])
         else:
             value = CONSTANTS[str(owner)]

@@ -31,7 +31,7 @@ class FixedPart:
     counted: NDArray | slice  # the rows that can tell columns apart
 
     @classmethod
-    def of(cls, formula: Formula, table: Table, counted: NDArray | None = None) -> "FixedPart":
+    def of(cls, formula: Formula, table: Table, counted: NDArray | None = None) -> FixedPart:
         """Evaluate them. Only the rows that are ``counted`` can tell columns apart."""
         response = fit_vector(formula.response, table)
         offsets = [fit_vector(offset, table) for offset in formula.offsets]

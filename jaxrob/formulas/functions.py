@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy from formulaic.transforms import TRANSFORMS
+lazy from scipy.interpolate import BSpline
 
 State = dict[str, Any]
 
@@ -112,7 +114,9 @@ def _cut(
         shown = next((texts for texts in spellings if len(set(texts)) == len(ends)), None)
         if shown is None:
             raise ValueError("Two of its breaks are equal. Give fewer.")
-        labels = list(map(("({},{}]" if right else "[{},{})").format, shown[:-1], shown[1:]))
+        labels = list(
+            map(("({},{}]" if right else "[{},{})").format, shown[:-1], shown[1:], strict=True)
+        )
     return pd.Series(pd.Categorical.from_codes(codes, labels, ordered=True))
 
 
@@ -130,8 +134,6 @@ def _natural_spline(
     x: Any, df: int | None = None, knots: Any = None, Boundary_knots: Any = None, *, _state: State
 ) -> pd.DataFrame:
     """R's basis: the cubic B-splines, less the first, turned to have no curvature at the ends."""
-    from scipy.interpolate import BSpline
-
     x = np.asarray(x, float)
     if "spline" not in _state:
         ends = np.sort([x.min(), x.max()] if Boundary_knots is None else Boundary_knots)
@@ -155,8 +157,6 @@ def _from_formulaic(name: str) -> Callable[..., Any]:
     """formulaic takes longer to import than a small fit to run, so it waits until it is needed."""
 
     def transform(x: Any, *arguments: Any, _state: State, **options: Any) -> Any:
-        from formulaic.transforms import TRANSFORMS
-
         found = TRANSFORMS[name](np.asarray(x, float), *arguments, _state=_state, **options)
         values = getattr(found, "__wrapped__", found)
         if isinstance(values, dict):

@@ -42,7 +42,7 @@ class Grid:
     made: dict[str, Factor]  # the factors that are axes
 
     @classmethod
-    def of(cls, fixed: FixedPart, table: Table, by: Sequence[str], at: Mapping[str, Any]) -> "Grid":
+    def of(cls, fixed: FixedPart, table: Table, by: Sequence[str], at: Mapping[str, Any]) -> Grid:
         """The axes ``by`` come first, and ``at`` gives the values of some."""
         variables = [*fixed.matrix.variables.values(), *fixed.offsets]
         factors = fixed.matrix.factors

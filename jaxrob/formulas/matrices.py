@@ -39,7 +39,7 @@ class ModelMatrix:
     products: list[_Product]
 
     @classmethod
-    def of(cls, terms: Sequence[Term], table: Table) -> "ModelMatrix":
+    def of(cls, terms: Sequence[Term], table: Table) -> ModelMatrix:
         """The matrix of some terms."""
         nodes = dict.fromkeys(node for term in terms for node in term)
         return cls.from_variables(terms, {node: fit_variable(node, table) for node in nodes}, table)
@@ -47,7 +47,7 @@ class ModelMatrix:
     @classmethod
     def from_variables(
         cls, terms: Sequence[Term], variables: dict[Node, Variable], table: Table
-    ) -> "ModelMatrix":
+    ) -> ModelMatrix:
         """The same, for variables that have been evaluated."""
         names = list[str]()
         spans = {}

@@ -55,7 +55,7 @@ class Node:
         quoted = re.findall(r"`[^`]*`", self.text)
         try:
             spaced = ast.unparse(ast.parse(re.sub(r"`[^`]*`", "__quoted__", self.text)))
-        except (SyntaxError, ValueError):
+        except SyntaxError, ValueError:
             return self.text
         return re.sub("__quoted__", lambda match: quoted.pop(0) if quoted else match[0], spaced)
 

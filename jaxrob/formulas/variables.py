@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy from formulaic.transforms.contrasts import Contrasts, CustomContrasts
 
 from jaxrob.formulas.expressions import Expression
 from jaxrob.formulas.functions import level_codes
@@ -94,7 +95,7 @@ class Factor(Variable):
             return self.contrasts.T[:, values]
         return 1.0 * (np.arange(len(self.levels))[:, None] == values)
 
-    def reordered(self, order: NDArray) -> "Factor":
+    def reordered(self, order: NDArray) -> Factor:
         """With its levels in another order."""
         codes = np.argsort(order)[self.values]
         return replace(
@@ -199,8 +200,6 @@ def _require_usable_levels(label: str, levels: pd.Index, rows: int) -> None:
 
 
 def _chosen_contrasts(choice: Any, label: str, levels: list[Any]) -> tuple[NDArray, list[str]]:
-    from formulaic.transforms.contrasts import Contrasts, CustomContrasts
-
     try:
         coding = choice() if inspect.isclass(choice) else choice
         coding = coding if isinstance(coding, Contrasts) else CustomContrasts(coding)

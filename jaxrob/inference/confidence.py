@@ -3,12 +3,13 @@
 import functools
 import warnings
 from statistics import NormalDist
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+lazy from matplotlib.axes import Axes
+lazy from scipy.special import ndtr
 
 from jaxrob.checks import (
     FitError,
@@ -33,9 +34,6 @@ from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.padding import pad
 from jaxrob.report import plots
 from jaxrob.tables.columns import TableLike
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _PIVOTS = ("root", "wald", "score", "simulated")
 _AT_ONCE = 256  # values that one call of a kernel takes, so that any number share its program
@@ -153,8 +151,6 @@ class ConfidenceDistribution:
 
     def pvalue(self, value: ArrayLike = 0.0, alternative: str = "two-sided") -> NDArray | float:
         """The p-value of ψ = ``value``, against "two-sided", "greater" or "less" values."""
-        from scipy.special import ndtr
-
         require_choice("alternative", alternative, ("two-sided", "greater", "less"))
         quantile = self._quantiles(value, self._calibration.certain_root)
         if alternative == "two-sided":
@@ -185,12 +181,12 @@ class ConfidenceDistribution:
 
     def plot(
         self,
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
         *,
         kind: str = "curve",
         level: float = 0.95,
         label: str | None = None,
-    ) -> "Axes":
+    ) -> Axes:
         """Draw the confidence "curve", the "density" or the "cdf". Pass ``ax`` to overlay."""
         functions = {"curve": self.curve, "density": self.pdf, "cdf": self.cdf}
         function = functions[require_choice("kind", kind, functions)]

@@ -101,14 +101,14 @@ class Estimate(Answers):
         """The hypothesis that some parameters have these values."""
         return Null(self.objective, self.solved, *self.objective.space.select(values))
 
-    def with_information(self, kind: str | None) -> "Estimate":
+    def with_information(self, kind: str | None) -> Estimate:
         """The same estimate, with K and J of another kind."""
         may_follow = self.solved.contradiction is not None
         if kind is None or (kind == self.objective.information_kind and not may_follow):
             return self
         return Estimate(with_kind(self.objective, kind), self.solved).at(self.solved.eta)
 
-    def at(self, eta: ArrayLike) -> "Estimate":
+    def at(self, eta: ArrayLike) -> Estimate:
         """The estimate that a minimum gives, in unconstrained parameters."""
         return Estimate(self.objective, _settle(self.objective, eta, self.solved.status))
 

@@ -213,7 +213,7 @@ class _UsersFunction(NamedTuple):
         sample: Sampler | None,
         weights: ColumnLike,
         cluster: ColumnLike,
-    ) -> "_UsersFunction":
+    ) -> _UsersFunction:
         require_float64()
         space, start = read_init(init)
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+lazy from matplotlib.axes import Axes
 
 from jaxrob import scores
 from jaxrob.checks import FitError, fitted_rows, require_choice
@@ -37,9 +38,6 @@ from jaxrob.results.bootstrap import Bootstrap
 from jaxrob.results.generation import Generator, Replication
 from jaxrob.scores.rules import Rule, Tsallis
 from jaxrob.tables.columns import ColumnLike, TableLike
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Fit(Tested, Replicable):
@@ -166,8 +164,8 @@ class Fit(Tested, Replicable):
         gammas: ArrayLike | None = None,
         *,
         level: float = 0.95,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """Draw `gamma_path`. Outliers show as estimates that move, and then settle."""
         return plots.path(
             self.gamma_path(target, gammas, level=level), self.confidence(target).name, ax

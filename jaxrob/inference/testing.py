@@ -1,14 +1,16 @@
 """A fit's tests, and the intervals and regions that come from inverting them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 from jax import Array
 from numpy.typing import NDArray
+lazy from matplotlib.axes import Axes
 
 from jaxrob.checks import ConvergenceWarning, FitError, require_probability, warn
 from jaxrob.inference.analysis.inversion import Inversion
@@ -21,9 +23,6 @@ from jaxrob.numerics.compiling import compiled
 from jaxrob.report import plots
 from jaxrob.results.answers import Answers
 from jaxrob.results.tests import TestResult
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _DIRECTIONS = 48  # around a region, which look like a smooth curve
 # Two fits of one model have the same loss, to within these shares of its rise and of its size.
@@ -64,7 +63,7 @@ class Tested(Fitted):
         procedure = read_procedure(estimate.objective, statistic, at, reference, count, seed)
         hypothesis = estimate.null(null)
         result = _run(hypothesis, procedure)
-        if np.isnan(result.pvalue):
+        if math.isnan(result.pvalue):
             _require_enough_clusters(hypothesis, procedure)
             raise FitError(
                 "The loss has no minimum under that null, or K is not positive there. Try "
@@ -140,10 +139,10 @@ class Tested(Fitted):
         statistic: str | None = None,
         *,
         level: float = 0.95,
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
         label: str | None = None,
         **options: Any,
-    ) -> "Axes":
+    ) -> Axes:
         """Draw `region`, and the estimate. Pass ``ax`` to overlay."""
         points = self.region(names, statistic, level=level, **options)
         label = label or statistic or statistics_of(self._objective)[0]
@@ -235,7 +234,7 @@ def _require_enough_clusters(null: Null, procedure: Procedure) -> None:
 
 def _run(null: Null, procedure: Procedure) -> TestResult:
     result, failures = run_test(null, procedure)
-    if failures and not np.isnan(result.statistic):
+    if failures and not math.isnan(result.statistic):
         message = f"{failures} of {procedure.draws} bootstrap refits failed, and are left out."
         warn(message, ConvergenceWarning)
     return jax.tree.map(float, result)

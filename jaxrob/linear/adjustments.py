@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy from scipy.optimize import brentq
+lazy from scipy.special import ndtri
+lazy from scipy.stats import studentized_range
 
 from jaxrob.linear.coefficients import Coefficients
 from jaxrob.numerics.arrays import TINIEST
@@ -50,7 +53,7 @@ def adjusted(
         pvalues, quantiles = _tukey(t, df, distinct, means, alpha)
     elif adjust == "dunnett":
         largest = _LargestT.of(coefficients.correlations(comparisons.contrasts[is_tested]))
-        pvalues = np.array(list(map(largest.tail, t, df)))
+        pvalues = np.array(list(map(largest.tail, t, df, strict=True)))
         quantiles = np.array([largest.quantile(alpha, one) for one in distinct])
     else:
         # Holm's steps give no intervals of their own, so those are Bonferroni's.
@@ -75,8 +78,6 @@ def _tukey(
     t: NDArray, df: NDArray, distinct_df: NDArray, means: int, alpha: float
 ) -> tuple[NDArray, NDArray]:
     """The p-values, and the quantile of t for each of the distinct degrees of freedom."""
-    from scipy.stats import studentized_range
-
     pvalues = studentized_range.sf(np.abs(t) * 2**0.5, means, df)
     return pvalues, studentized_range.isf(alpha, means, distinct_df) / 2**0.5
 
@@ -88,7 +89,7 @@ class _Histogram(NamedTuple):
     sizes: NDArray
 
     @classmethod
-    def of(cls, values: NDArray) -> "_Histogram":
+    def of(cls, values: NDArray) -> _Histogram:
         bins = (values * _BINS).astype(int)
         sizes = np.bincount(bins)
         return cls(np.bincount(bins, values)[sizes > 0] / sizes[sizes > 0], sizes[sizes > 0])
@@ -108,9 +109,7 @@ class _LargestT:
     every: _Histogram  # of all its projections
 
     @classmethod
-    def of(cls, correlations: NDArray) -> "_LargestT":
-        from scipy.special import ndtri
-
+    def of(cls, correlations: NDArray) -> _LargestT:
         values, vectors = np.linalg.eigh(correlations)
         has_variance = values > _NO_VARIANCE
         axes = vectors[:, has_variance] * np.sqrt(values[has_variance])
@@ -133,7 +132,5 @@ class _LargestT:
         return min(float(self.count * t_tail(t, df) * share), 1.0)
 
     def quantile(self, alpha: float, df: float) -> float:
-        from scipy.optimize import brentq
-
         beyond = t_quantile(alpha / (2 * self.count), df)
         return brentq(lambda t: self.tail(t, df) - alpha, 0.0, beyond)

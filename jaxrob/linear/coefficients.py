@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jax import Array
 from numpy.typing import NDArray
 
 from jaxrob.checks import require_probability
@@ -27,9 +28,9 @@ class Coefficients:
     of the user's coefficients cancel to nothing but rounding.
     """
 
-    beta: AnyArray
-    transform: AnyArray  # β is this times the kernels' parameters
-    covariance: AnyArray  # of those
+    beta: NDArray | Array
+    transform: NDArray | Array  # β is this times the kernels' parameters
+    covariance: NDArray | Array  # of those
     uncertainty: Uncertainty
     separation: Separation | None = None
 

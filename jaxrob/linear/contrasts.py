@@ -1,5 +1,6 @@
 """A user's contrasts, and the analysis of variance, as tables."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,7 +40,7 @@ def anova_table(coefficients: Coefficients, fixed: FixedPart) -> ResultTable:
         if not len(contrasts) or coefficients.limits(_cleaned(contrasts, fixed)).any():
             continue
         test = coefficients.f_test(contrasts)
-        if np.isnan(test.pvalue):
+        if math.isnan(test.pvalue):
             message = f"The clusters are too few to test the {len(contrasts)} df of {term!r}."
             warn(message, ConvergenceWarning)
         rows[term] = (

@@ -60,7 +60,7 @@ class Design:
         own = replication.of_formula(self.fixed.response, self.table, self.predictors)
         return own if self.counts is None else self.counts.keeping_trials(own, self.table)
 
-    def rows(self, data: TableLike, also: Sequence[str] = ()) -> "DesignRows":
+    def rows(self, data: TableLike, also: Sequence[str] = ()) -> DesignRows:
         """The fixed part for ``data``, or for the fitted rows. It ``also`` reads other columns."""
         if data is None:
             kept = np.ones(len(self.table), bool)

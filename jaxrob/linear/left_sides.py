@@ -63,7 +63,7 @@ class Counts:
     failures: Numeric
 
     @classmethod
-    def of(cls, successes: Node, failures: Node, table: Table) -> "Counts":
+    def of(cls, successes: Node, failures: Node, table: Table) -> Counts:
         """Evaluate and check them."""
         counts = cls(fit_vector(successes, table), fit_vector(failures, table))
         counts.trials(table)

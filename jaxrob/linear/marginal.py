@@ -2,11 +2,12 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy from matplotlib.axes import Axes
 
 from jaxrob.checks import require_choice, require_probability
 from jaxrob.formulas.fixed import listed
@@ -17,9 +18,6 @@ from jaxrob.linear.contrasts import level_fact, notes_on
 from jaxrob.linear.scales import IDENTITY, Scale, Scales
 from jaxrob.report import plots
 from jaxrob.report.summary import ResultTable, Summarised, Summary
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _ROUNDING = 1e-8  # of an average or a numerical slope, as a share of the largest
 
@@ -49,7 +47,7 @@ class MarginalMeans(Summarised):
         slope: str | None,
         scale: str,
         alpha: float,
-    ) -> "MarginalMeans":
+    ) -> MarginalMeans:
         """With the arguments of `FormulaFit.marginal_means`."""
         require_probability("alpha", alpha)
         shown = scales.named(require_choice("scale", scale, ("link", "response")))
@@ -132,7 +130,7 @@ class MarginalMeans(Summarised):
         result.attrs["adjust"] = adjust
         return result
 
-    def plot(self, x: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, x: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Draw the estimates and intervals against ``x``, by default the table's last factor.
 
         Each level of the other factors has a colour.

@@ -1,14 +1,11 @@
 """The diagnostic plots of a fit with a formula."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from jaxrob.report import diagnostics
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,11 +20,11 @@ class Plots:
     _residuals: pd.Series  # whose name says what kind they are
     _weights: pd.Series | None  # of robustness
 
-    def residuals(self, *, labels: int = 5, ax: "Axes | None" = None) -> "Axes":
+    def residuals(self, *, labels: int = 5, ax: Axes | None = None) -> Axes:
         """Residuals against fitted values."""
         return diagnostics.residuals(self._fitted, self._residuals, self._weights, labels, ax)
 
-    def qq(self, *, labels: int = 5, ax: "Axes | None" = None) -> "Axes":
+    def qq(self, *, labels: int = 5, ax: Axes | None = None) -> Axes:
         """A normal quantile plot of the residuals."""
         return diagnostics.normal_quantiles(self._residuals, self._weights, labels, ax)
 

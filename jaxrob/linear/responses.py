@@ -6,6 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.special import ndtri
+lazy from scipy.stats import betabinom, binom, f, gamma, nbinom, poisson
 
 from jaxrob.linear.scales import IDENTITY, LOG, Link
 from jaxrob.numerics.arrays import TINIEST
@@ -78,8 +80,6 @@ class _SkewedResponse(Response):
 
     def residuals(self, y: NDArray, means: NDArray) -> NDArray:
         """Dunn and Smyth's: Φ⁻¹ of the cdf, at a seeded random place within a count's own step."""
-        from scipy.special import ndtri
-
         given = self._given(means)
         step = given.pmf(y) if self.is_discrete else 0.0
         place = np.random.default_rng(0).random(len(y))
@@ -104,8 +104,6 @@ class BinomialResponse(_SkewedResponse):
         )
 
     def _given(self, means: NDArray) -> Any:
-        from scipy.stats import binom
-
         return (
             binom(self.trials, means)
             if np.isinf(self.shape)
@@ -114,8 +112,6 @@ class BinomialResponse(_SkewedResponse):
 
     def _predictive(self, means: NDArray, errors: NDArray) -> Any:
         """With a beta distribution for the unsure chance, which one trial cannot show."""
-        from scipy.stats import betabinom, binom
-
         if np.all(self.trials == 1):
             return binom(1, means)
         # The trials that the logit's error is worth, less what the chance varies by itself.
@@ -132,14 +128,10 @@ class CountResponse(_SkewedResponse):
     link = LOG
 
     def _given(self, means: NDArray) -> Any:
-        from scipy.stats import poisson
-
         return poisson(means) if np.isinf(self.shape) else self._predictive(means, 0 * means)
 
     def _predictive(self, means: NDArray, errors: NDArray) -> Any:
         """An unsure mean adds to the relative variance of the gamma that mixes the Poisson."""
-        from scipy.stats import nbinom
-
         mixing = errors**2 + (1 + errors**2) / self.shape
         return nbinom(1 / mixing, 1 / (1 + means * mixing))
 
@@ -154,11 +146,7 @@ class GammaResponse(_SkewedResponse):
     is_discrete = False
 
     def _given(self, means: NDArray) -> Any:
-        from scipy.stats import gamma
-
         return gamma(self.shape, scale=means / self.shape)
 
     def _predictive(self, means: NDArray, errors: NDArray) -> Any:
-        from scipy.stats import f
-
         return f(2 * self.shape, 2 / errors**2, scale=means)

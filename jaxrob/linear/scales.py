@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy from scipy.special import ndtr
 
 from jaxrob.checks import require_choice
 from jaxrob.formulas.inverses import Step, back_transformation, is_column
@@ -31,8 +32,6 @@ class Link(NamedTuple):
 
 
 def _normal_cdf(values: NDArray) -> NDArray:
-    from scipy.special import ndtr
-
     return ndtr(values)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.optimize import linprog, nnls
 
 from jaxrob.formulas.aliasing import Aliasing
 from jaxrob.numerics.arrays import TINIEST
@@ -25,7 +26,7 @@ class Separation:
     pushes: NDArray  # the distinct ways in which the separated rows ask the coefficients to go
 
     @classmethod
-    def of(cls, x: NDArray, sides: NDArray, separated: NDArray, names: list[str]) -> "Separation":
+    def of(cls, x: NDArray, sides: NDArray, separated: NDArray, names: list[str]) -> Separation:
         """``sides`` is 1 for a row that asks for a large predictor, and −1 for a small one."""
         aliasing = Aliasing.of(x[~separated], names)
         pushes = aliasing.gaps(x[separated]) * sides[separated, None]
@@ -36,8 +37,6 @@ class Separation:
 
         By Farkas's lemma, it must go up if it is a positive combination of the pushes.
         """
-        from scipy.optimize import nnls
-
         distinct, which = np.unique(
             _unit_rows(self.aliasing.gaps(rows)), axis=0, return_inverse=True
         )
@@ -56,8 +55,6 @@ class Separation:
 
 def separated_rows(x: NDArray, sides: NDArray) -> NDArray:
     """Which rows can be fitted exactly. One whose side is 0 has a best predictor that is finite."""
-    from scipy.optimize import linprog
-
     distinct, which = np.unique(np.column_stack([sides, x]), axis=0, return_inverse=True)
     sides = distinct[:, 0]
     x = distinct[:, 1:] / (np.abs(distinct[:, 1:]).max(axis=0) + TINIEST)

@@ -45,7 +45,7 @@ class WhitenedDesign(Design):
         reserved: tuple[str, ...],
         also: Sequence[str] = (),
         takes: LeftSide = LeftSide.NUMBERS,
-    ) -> "WhitenedDesign":
+    ) -> WhitenedDesign:
         """``reserved`` are the model's other parameters, and ``also`` more columns to read."""
         parts = parse_formula(formula)
         if parts.random:
@@ -119,7 +119,7 @@ class WhitenedDesign(Design):
         right = (values - self.observations.data["offset"]) @ self.observations.data["x"]
         return np.linalg.solve(self.triangle, np.linalg.solve(self.triangle.T, right))
 
-    def without_separated(self, sides: NDArray) -> "WhitenedDesign | None":
+    def without_separated(self, sides: NDArray) -> WhitenedDesign | None:
         """The design in the limit where separated rows are certain, if there are any."""
         counted = self.observations.weights > 0
         rows = ~counted

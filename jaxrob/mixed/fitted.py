@@ -1,6 +1,7 @@
 """What a mixed fit has estimated, for its coefficients, levels and rows; and its refits."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -107,7 +108,7 @@ class MixedFitted(FormulaFit):
         """The F test of the coefficients' values in ``null``."""
         positions, values = self._names.space.select(null)
         result = self._coefficients.f_test(np.eye(len(self.params))[positions], np.asarray(values))
-        if np.isnan(result.pvalue):
+        if math.isnan(result.pvalue):
             raise ValueError(
                 f"The clusters are too few to test {len(positions)} contrasts at once with a "
                 "sandwich. Test fewer, or use the model's own standard errors."

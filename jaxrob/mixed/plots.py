@@ -1,19 +1,16 @@
 """The diagnostic plots of a mixed fit."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from jaxrob.checks import require_choice, require_probability
 from jaxrob.linear.plots import Plots
 from jaxrob.mixed.fitted import MixedFitted
 from jaxrob.report import diagnostics
 from jaxrob.results.tails import t_quantile
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,8 +25,8 @@ class MixedPlots(Plots):
         effect: str | None = None,
         *,
         labels: int = 5,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """A normal quantile plot of the residuals, or of one effect of ``group``."""
         if group is None:
             return super().qq(labels=labels, ax=ax)
@@ -43,8 +40,8 @@ class MixedPlots(Plots):
         effect: str | None = None,
         *,
         alpha: float = 0.05,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """A caterpillar plot of one effect of ``group``, by default its first."""
         values, weights = self._effect(group, effect)
         quantile = t_quantile(require_probability("alpha", alpha), np.inf)

@@ -27,7 +27,7 @@ class MixedFit(MixedFitted):
 
     _sandwich_by = ""  # the clusters, if its standard errors are a sandwich's
 
-    def with_sandwich(self, cluster: ColumnLike = None) -> "MixedFit":
+    def with_sandwich(self, cluster: ColumnLike = None) -> MixedFit:
         """This fit, with standard errors and tests that hold if the random part is wrong.
 
         ``cluster`` is a grouping factor's name or a label for each row. By default it is the

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.special import expit
 
 from jaxrob.inference.kernels.units import frequencies_of
 from jaxrob.inference.setup.solving import FitParts
@@ -14,7 +15,10 @@ from jaxrob.numerics.arrays import TINY
 # squared Pearson residuals average more than this.
 _FEW_REJECTED = 0.2
 _NO_EXCESS = 1.5
-_EVIDENCE = 2.0  # standard errors of Pearson's ratio, from which an excess is worth a note
+_EVIDENCE = 2.0  # standard errors of Pearson's ratio, from which an excess counts
+# In a small sample, a robust fit can hide an excess by rejecting its few widest rows.
+_SOME_REJECTED = 0.5
+_EVIDENCE_IF_REJECTING = 0.5
 _MATTERS = 1.1  # a smaller ratio widens an interval by under 5%
 
 
@@ -28,10 +32,8 @@ class Dispersion:
     coefficients: int
 
     @classmethod
-    def of(cls, solution: FitParts, design: WhitenedDesign) -> "Dispersion":
+    def of(cls, solution: FitParts, design: WhitenedDesign) -> Dispersion:
         """For a fit with a log link, or with trials a logit link."""
-        from scipy.special import expit
-
         rows = design.observations.data
         linear = linear_predictor(np.asarray(solution.solved.theta), rows)
         with np.errstate(over="ignore"):
@@ -43,36 +45,33 @@ class Dispersion:
         return cls(squares, counts, retained, len(design.names))
 
     @property
-    def pearson(self) -> float:
-        """Pearson's statistic over its degrees of freedom, as `glm` has it for a quasi family."""
-        return self._ratio(self.counts)
-
-    @property
-    def of_retained(self) -> float:
-        """The same, without the rows that the rule rejects."""
-        return self._ratio(self.counts * self.retained)
+    def ratio(self) -> float:
+        """Pearson's statistic over its degrees of freedom, without the rows that are rejected."""
+        counts = self._counted
+        return float(counts @ np.where(counts > 0, self.squares, 0.0) / self._df)
 
     @property
     def is_significant(self) -> bool:
-        """Whether `pearson` is well above 1."""
-        error = np.sqrt(2 / self._df(self.counts))
-        return self.pearson > max(_MATTERS, 1 + _EVIDENCE * error)
+        """Whether `ratio` is well above 1."""
+        is_rejecting = self.counts.sum() - self._counted.sum() > _SOME_REJECTED
+        evidence = _EVIDENCE_IF_REJECTING if is_rejecting else _EVIDENCE
+        return self.ratio > max(_MATTERS, 1 + evidence * np.sqrt(2 / self._df))
 
     @property
     def is_gross(self) -> bool:
         """Whether even a robust fit shows much more variance than its family has."""
-        is_rejecting = self.counts @ self.retained < (1 - _FEW_REJECTED) * self.counts.sum()
-        mean = np.average(self.squares, weights=self.counts * self.retained + TINY)
-        return bool(is_rejecting or mean > _NO_EXCESS)
+        is_rejecting = self._counted.sum() < (1 - _FEW_REJECTED) * self.counts.sum()
+        return bool(is_rejecting or self.ratio > _NO_EXCESS * self.understatement)
 
     @property
     def understatement(self) -> float:
         """n/(n − p): residuals show this many times too little variance."""
-        counts = self.counts * self.retained
-        return float(counts.sum() / self._df(counts))
+        return float(self._counted.sum() / self._df)
 
-    def _df(self, counts: NDArray) -> float:
-        return max(counts.sum() - self.coefficients, 1.0)
+    @property
+    def _counted(self) -> NDArray:
+        return self.counts * self.retained
 
-    def _ratio(self, counts: NDArray) -> float:
-        return float(counts @ np.where(counts > 0, self.squares, 0.0) / self._df(counts))
+    @property
+    def _df(self) -> float:
+        return max(self._counted.sum() - self.coefficients, 1.0)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 from numpy.typing import NDArray
+lazy from scipy.spatial import KDTree
 
 from jaxrob.checks import require_choice
 from jaxrob.inference.kernels.expectation import Exact
@@ -107,8 +108,6 @@ def gaussian_field(
 
 
 def _usual_distance(places: NDArray, codes: NDArray) -> float:
-    from scipy.spatial import KDTree
-
     largest = places[codes == np.bincount(codes).argmax()]
     gaps = KDTree(largest).query(largest, [min(_NEIGHBOURS + 1, len(largest))])[0]
     return float(np.median(gaps)) or 1.0

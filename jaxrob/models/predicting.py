@@ -4,7 +4,7 @@ import functools
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -99,9 +99,6 @@ class PredictingFit(Fit, FormulaFit):
         return Coefficients(beta, transform, solved.covariance, uncertainty, design.separation)
 
 
-_Found = TypeVar("_Found", PredictingFit, FitParts)
-
-
 def allowing_separation(
     fit: Callable[[WhitenedDesign], PredictingFit], design: WhitenedDesign, sides: NDArray | None
 ) -> PredictingFit:
@@ -121,14 +118,14 @@ def allowing_separation(
 
 
 @dataclass(frozen=True)
-class Attempt(Generic[_Found]):
+class Attempt[Found: (PredictingFit, FitParts)]:
     """A fit whose error and warnings are held back, since another may take its place."""
 
-    outcome: _Found | FitError
+    outcome: Found | FitError
     caught: list[warnings.WarningMessage]
 
     @classmethod
-    def of(cls, fit: Callable[[], _Found]) -> "Attempt[_Found]":
+    def of(cls, fit: Callable[[], Found]) -> Attempt[Found]:
         """Call ``fit``."""
         with warnings.catch_warnings(record=True, action="always") as caught:
             try:
@@ -142,13 +139,13 @@ class Attempt(Generic[_Found]):
         return not isinstance(self.outcome, FitError) and self.outcome.converged
 
     @property
-    def found(self) -> _Found:
+    def found(self) -> Found:
         """The fit, or its error."""
         if isinstance(self.outcome, FitError):
             raise self.outcome
         return self.outcome
 
-    def result(self) -> _Found:
+    def result(self) -> Found:
         """The same, with its warnings."""
         found = self.found
         for warning in self.caught:
@@ -180,7 +177,7 @@ class PairModel(NamedTuple):
         is_real = np.arange(len(units.data["y"])) < len(observations.table)
         units = replace(units, data=units.data | {"real": 1.0 * is_real})
         space, start = design.parameters(beta, self.init)
-        has_leverage = np.bincount(observations.codes, design.leverages).max() > _DECISIVE
+        has_leverage = bool(np.bincount(observations.codes, design.leverages).max() > _DECISIVE)
         objective = SumOfLosses(space, units, self.sampler, Loss(self.loss), self.exact)
         settled = with_information(objective, information, has_leverage)
         solution = solve(settled, start, Source(self.title, observations))

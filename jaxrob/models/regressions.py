@@ -20,8 +20,8 @@ from jaxrob.models.predicting import Attempt, PredictingFit, allowing_separation
 from jaxrob.models.regression_families import FAMILIES, Family
 from jaxrob.numerics.arrays import TINY, PyTree
 from jaxrob.numerics.precision import require_float64
-from jaxrob.parameters import positive
-from jaxrob.scores.rules import Rule
+from jaxrob.parameters import Space, positive
+from jaxrob.scores.rules import Rule, TsallisToChoose
 from jaxrob.tables.columns import ColumnLike, TableLike
 from jaxrob.tables.sealing import entry_point
 
@@ -29,9 +29,13 @@ USUAL_EFFICIENCY = 0.9
 # A normal mean has efficiency (1 + α²/(1 + 2α))^(−3/2), which spares a pilot fit.
 _EXCESS = USUAL_EFFICIENCY ** (-2 / 3) - 1
 NORMAL_RULE = scores.tsallis(1 + _EXCESS + np.sqrt(_EXCESS * (1 + _EXCESS)))
-# A held shape is divided by this power of n/(n − p): once for the variance that the coefficients
-# take from the residuals, and once more as the fit takes that shape for known.
-_SHAPE_POWER = 2
+# A held shape is divided by this power of n/(n − p): for the variance that the coefficients take
+# from the residuals, for a robust rule's closer fit, and since the fit takes that shape for known.
+_SHAPE_POWER = 3
+# Where the rarer outcome is scarce, a robust rule can reject a few rows and separate the others.
+# So γ − 1 grows with the events for each coefficient, and may be 1 from this many on.
+_EVENTS_FOR_BRIER = 15
+_LEAST_POWER = 0.1
 
 
 @entry_point
@@ -111,11 +115,12 @@ class _Regression:
         if is_default and (held := self._at_held_shape()):
             return held
         solution = attempt.result()
-        if not solution.solved.converged:
-            return self._result(solution)
         follows = solution.solved.is_contradicted or solution.objective.has_empirical_variability
+        # By default the wider family has had its say, and found no excess.
+        if not solution.converged or (is_default and not follows):
+            return self._result(solution)
         what = "The intervals allow for that" if follows else "The intervals ignore that"
-        ratio = Dispersion.of(solution, self.design).pearson
+        ratio = Dispersion.of(solution, self.design).ratio
         return self._result(solution, self._overdispersed(ratio, what))
 
     @property
@@ -126,10 +131,10 @@ class _Regression:
         return design.without_separated(self.family.sides(design.observations.data)) is not None
 
     def _is_overdispersed(self, solution: FitParts) -> bool:
-        if solution.solved.contradiction is not None:
-            return bool(solution.solved.contradiction.is_wider)
-        dispersion = Dispersion.of(solution, self.design)
-        return dispersion.is_significant if self.score == scores.log else dispersion.is_gross
+        contradiction = solution.solved.contradiction
+        if contradiction is not None and contradiction.is_wider:
+            return True
+        return Dispersion.of(solution, self.design).is_significant
 
     def _overdispersed(self, ratio: float, what: str) -> str:
         return (
@@ -171,7 +176,7 @@ class _Regression:
         what = f"The fit allows for that, by a {wider.family.name} shape held at {shape:.3g}"
         return wider._result(
             solution,
-            self._overdispersed(dispersion.of_retained, what),
+            self._overdispersed(dispersion.ratio, what),
             shape,
         )
 
@@ -211,6 +216,21 @@ class _Regression:
     def _model(self) -> Function:
         return Partial(_model, Partial(self.family.distribution))
 
+    def _default_rule(self, space: Space) -> Rule:
+        if self.family is FAMILIES["normal"]:
+            return NORMAL_RULE
+        design = self.design
+        determined = [name for name in design.names if name not in space.undetermined]
+        rule = TsallisToChoose(USUAL_EFFICIENCY, determined or None)
+        if self.family.takes != LeftSide.SUCCESSES:
+            return rule
+        observations = design.observations
+        counts = frequencies_of(observations.weights) * observations.data["x"].any(axis=1)
+        successes = observations.data["y"]
+        events = min(counts @ successes, counts @ (design.trials - successes))
+        power = np.clip(events / len(design.names) / _EVENTS_FOR_BRIER, _LEAST_POWER, 1.0)
+        return replace(rule, largest=1 + float(power))
+
     def _solve(self) -> FitParts:
         design = self.design
         rows = design.observations.data
@@ -224,12 +244,6 @@ class _Regression:
             beta, {n: positive(starts[n]) for n in self.family.further}
         )
 
-        score = self.score
-        if score is None and self.family is FAMILIES["normal"]:
-            score = NORMAL_RULE
-        elif score is None:
-            determined = [name for name in design.names if name not in space.undetermined]
-            score = scores.tsallis(efficiency=USUAL_EFFICIENCY, target=determined or None)
         leverages = None
         if self.restricted and self.family.is_restrictable:
             leverages = design.leverages_at(frequencies_of(design.observations.weights))
@@ -240,7 +254,7 @@ class _Regression:
             start,
             design.observations,
             "y",
-            score,
+            self.score or self._default_rule(space),
             self.information,
             leverages=leverages,
         )

@@ -1,18 +1,18 @@
 """Types for arrays, which are NumPy's on the host and JAX's inside a kernel."""
 
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from jax import Array
 
 # Either kind, or a plain number.
-AnyArray: TypeAlias = np.ndarray | Array | float
+type AnyArray = np.ndarray | Array | float
 # For a function that serves both sides, and returns the kind that it is given.
 Values = TypeVar("Values", np.ndarray, Array)
 Numbers = TypeVar("Numbers", np.ndarray, Array, float)  # the same, where one number will do
 # Arrays in dicts, lists and tuples, nested in a way that only the caller knows.
-PyTree: TypeAlias = Any
+type PyTree = Any
 
 # Added to a divisor that may be zero. Its square, and so its derivative's, is still a float.
 TINY = 1e-100

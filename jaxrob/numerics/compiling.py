@@ -6,20 +6,16 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.extend.core import get_opaque_trace_state
 
 from jaxrob.numerics.precision import require_float64
 
-Returned = TypeVar("Returned")
-
 # Not every platform tells which cores a process may use.
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 _OPTIONS: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": CORES}
-if jax.__version_info__ < (0, 11):  # a third quicker to compile; later versions lack the choice
-    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 # Each takes about 10 MB, and hundreds of the 65,530 memory maps that Linux allows a process.
 _PROGRAMS_KEPT = 48
 _UNTRACED = get_opaque_trace_state()
@@ -43,7 +39,9 @@ def tracing_once() -> contextlib.AbstractContextManager:
     return _GENERATION(None)
 
 
-def compiled(*static: str) -> Callable[[Callable[..., Returned]], Callable[..., Returned]]:
+def compiled[Returned](
+    *static: str,
+) -> Callable[[Callable[..., Returned]], Callable[..., Returned]]:
     """A decorator, for a function whose ``static`` arguments are part of its program."""
 
     def decorate(function: Callable[..., Returned]) -> Callable[..., Returned]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.special import chdtr, chdtri
 
 from jaxrob.numerics.arrays import TINY
 
@@ -18,8 +19,6 @@ def robust_squared_distances(points: NDArray, sampled: NDArray | slice = slice(N
     order of the rows nor the units of the columns matter. Only the ``sampled`` rows are
     searched, and each column needs a positive MAD in those.
     """
-    from scipy.special import chdtr, chdtri
-
     size = points.shape[1]
     everywhere = points - np.median(points[sampled], axis=0)
     everywhere /= np.median(np.abs(everywhere[sampled]), axis=0)

@@ -27,7 +27,7 @@ class Fingerprint(NamedTuple):
     hidden: tuple[Any, ...]  # Python functions that it calls, and the fingerprints of users' rules
 
     @classmethod
-    def of(cls, jaxpr: Any, orders: int = _ORDERS) -> "Fingerprint":
+    def of(cls, jaxpr: Any, orders: int = _ORDERS) -> Fingerprint:
         """Of a jaxpr, and of that many orders of its own derivative rules."""
         constants = list[bytes]()
         hidden = list[Any]()

@@ -6,15 +6,13 @@ whole Jacobian before each step, and leaps to where the linearised iteration wou
 """
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrob.numerics.select import choose
-
-Carry = TypeVar("Carry")
 
 # Nearly every iteration that Broyden's method suits ends within these sweeps.
 _SECANT_SWEEPS = 35
@@ -57,7 +55,7 @@ class _Plan(NamedTuple):
     last_leap: Array
 
 
-class _State(NamedTuple, Generic[Carry]):
+class _State[Carry](NamedTuple):
     plan: _Plan
     swept: Array
     done: Array
@@ -65,7 +63,7 @@ class _State(NamedTuple, Generic[Carry]):
     carry: Carry
 
 
-def fixed_point(
+def fixed_point[Carry](
     sweep: Callable[[Array, Carry, Array], tuple[Move, Carry]],
     start: Array,
     carry: Carry,

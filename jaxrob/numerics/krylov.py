@@ -1,7 +1,7 @@
 """An iterative linear solver that says how well it did, which JAX's own GMRES does not."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,6 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxrob.numerics.arrays import TINY
-
-Tree = TypeVar("Tree")
 
 
 class _State(NamedTuple):
@@ -21,7 +19,7 @@ class _State(NamedTuple):
     steps: Array
 
 
-def least_residual(
+def least_residual[Tree](
     linear: Callable[[Tree], Tree], right: Tree, tolerance: float, max_steps: int
 ) -> tuple[Tree, Array]:
     """Solve ``linear(x) = right`` by conjugate residuals; also return the relative residual."""

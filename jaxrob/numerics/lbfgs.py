@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from numpy.typing import NDArray
+lazy import optax
 
 from jaxrob.numerics.arrays import PyTree
 
@@ -26,7 +27,6 @@ class _State(NamedTuple):
 
 def approach(total: Callable[[Array], Array], start: Array, free: Array, bounded: NDArray) -> Array:
     """A point near the minimum, from which one or two Newton steps finish."""
-    import optax
 
     def place(move: Array) -> Array:
         tamed = _FARTHEST_BOUNDED * jnp.tanh(move / _TANH_WIDTH)

@@ -1,12 +1,13 @@
 """Stacks of small matrices, as array arithmetic where a library call would cost more."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrob.numerics.arrays import AnyArray, Values, namespace
+from jaxrob.numerics.arrays import Values, namespace
 
 _LARGEST_UNROLLED = 4  # terms of a product; with more, a library call is quicker
 _TIED = 1e-12  # eigenvalues that differ by this share are equal but for rounding
@@ -22,7 +23,7 @@ def stored(values: Array) -> Array:
     return jax.ops.segment_sum(values, places, len(values), mode="promise_in_bounds")
 
 
-def quadratic_forms(rows: Values, matrices: AnyArray) -> Values:
+def quadratic_forms(rows: Values, matrices: Any) -> Values:
     """aᵀMa for each row a, and for each M of a stack; in NumPy or JAX."""
     return ((rows @ matrices) * rows).sum(axis=-1)
 

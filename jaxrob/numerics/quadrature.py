@@ -5,6 +5,8 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.special import ndtri
+lazy from scipy.stats import qmc
 
 
 @functools.cache
@@ -35,15 +37,11 @@ def exponential_rule() -> tuple[NDArray, NDArray]:
 
 def sobol(dimension: int, count: int) -> NDArray:
     """The same scrambled Sobol points in the unit cube every time, one coordinate to a row."""
-    from scipy.stats import qmc
-
     return qmc.Sobol(dimension, seed=0).random(count).T
 
 
 def normal_points(dimension: int, count: int) -> tuple[NDArray, NDArray]:
     """Points with exact second moments, for even functions of a standard normal vector."""
-    from scipy.special import ndtri
-
     uniform = sobol(dimension, count)
     widening = 1.2  # more points in the tails, with less mass
     uniform[0] = (1 + uniform[0]) / 2

@@ -87,7 +87,7 @@ def expit(t: Values) -> Values:
 
 
 def _is_finite(end: AnyArray) -> NDArray:
-    return np.asarray(isinstance(end, jax.core.Tracer) or np.isfinite(end))
+    return np.asarray(isinstance(end, jax.core.Tracer) or np.isfinite(np.asarray(end)))
 
 
 def _where(xp: ModuleType, known: NDArray, if_true: AnyArray, if_false: AnyArray) -> Any:

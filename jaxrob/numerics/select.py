@@ -2,17 +2,13 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-Tree = TypeVar("Tree")
-Code = TypeVar("Code", bound=IntEnum)
 
-
-def choose(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
+def choose[Tree](condition: Array, if_true: Tree, if_false: Tree) -> Tree:
     """``jnp.where`` for pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
@@ -27,7 +23,7 @@ def is_code(code: Array, member: IntEnum) -> Array:
     return code == int(member)
 
 
-def first_that_holds(conditions: Mapping[Code, Array], otherwise: Code) -> Array:
+def first_that_holds[Code: IntEnum](conditions: Mapping[Code, Array], otherwise: Code) -> Array:
     """The code of the first true condition."""
     code = code_of(otherwise)
     for member, holds in reversed(list(conditions.items())):

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from jaxrob.numerics.compiling import tracing_afresh
 from jaxrob.numerics.fingerprints import Fingerprint, as_bytes
+lazy from jaxrob.numerics.pickling import dumps
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,10 @@ class _Program:
     output: Any  # the tree structure of the result
     jaxpr: Any = field(compare=False)
 
-    def __deepcopy__(self, memo: Any) -> "_Program":
+    def __deepcopy__(self, memo: Any) -> _Program:
         return self  # which never changes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from jaxrob.numerics.pickling import dumps
-
         return _unpickled, (dumps((self.output, self.jaxpr)),)
 
 

@@ -1,16 +1,15 @@
 """Diagnostic plots, with points coloured by their robustness weight."""
 
 import numbers
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.colors import LinearSegmentedColormap
+lazy from scipy.special import ndtri
 
 from jaxrob.report.plots import new_axes, plain
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_LEVELS = 40  # that a caterpillar plot has room to name
 _MANY_POINTS = 2000  # from here on they are small, and drawn as one image
@@ -24,8 +23,8 @@ _POINTS_PER_INCH = 72
 
 
 def residuals(
-    fitted: pd.Series, values: pd.Series, weights: pd.Series | None, labels: int, ax: "Axes | None"
-) -> "Axes":
+    fitted: pd.Series, values: pd.Series, weights: pd.Series | None, labels: int, ax: Axes | None
+) -> Axes:
     """Residuals against fitted values."""
     ax = _points(ax, fitted, values, weights)
     ax.axhline(0, color="0.6", linewidth=1)
@@ -35,11 +34,9 @@ def residuals(
 
 
 def normal_quantiles(
-    values: pd.Series, weights: pd.Series | None, labels: int, ax: "Axes | None"
-) -> "Axes":
+    values: pd.Series, weights: pd.Series | None, labels: int, ax: Axes | None
+) -> Axes:
     """A normal quantile plot, with the line through the quartiles."""
-    from scipy.special import ndtri
-
     quantiles = ndtri((values.rank(method="first").to_numpy() - 0.5) / values.count())
     ax = _points(ax, quantiles, values, weights)
     low, high = values.quantile([0.25, 0.75])
@@ -50,8 +47,8 @@ def normal_quantiles(
 
 
 def caterpillar(
-    effects: pd.Series, margins: ArrayLike, weights: ArrayLike, ax: "Axes | None"
-) -> "Axes":
+    effects: pd.Series, margins: ArrayLike, weights: ArrayLike, ax: Axes | None
+) -> Axes:
     """Each level's effect with its interval, in order of size."""
     places = effects.to_numpy().argsort().argsort()
     ax = _points(ax, effects, places, weights)
@@ -63,10 +60,8 @@ def caterpillar(
     return ax
 
 
-def _points(ax: "Axes | None", x: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> "Axes":
+def _points(ax: Axes | None, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> Axes:
     """The down-weighted points are drawn last, so that they show."""
-    from matplotlib.colors import LinearSegmentedColormap
-
     ax = new_axes(ax)
     shades = np.ones(np.size(x)) if weights is None else np.asarray(weights)
     order = np.argsort(shades)[::-1]
@@ -88,7 +83,7 @@ def _points(ax: "Axes | None", x: ArrayLike, y: ArrayLike, weights: ArrayLike | 
     return ax
 
 
-def _label_outliers(ax: "Axes", x: NDArray, values: pd.Series, most: int) -> None:
+def _label_outliers(ax: Axes, x: NDArray, values: pd.Series, most: int) -> None:
     """Name the points that lie furthest out, each on the side that faces the middle."""
     if not isinstance(most, numbers.Integral) or most < 0:
         raise ValueError(f"labels is {most!r}. Give the most outliers to name, or 0 for none.")

@@ -1,24 +1,19 @@
 """Plots, from plain numbers."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+lazy import pandas as pd
+lazy from matplotlib import pyplot
+lazy from matplotlib.axes import Axes
 
 _DODGE = 0.3  # of the gap between levels, over which the intervals at one level are spread
 _MOST_TICKS = 12  # at the levels of a numeric axis
 
 
-def new_axes(ax: "Axes | None") -> "Axes":
+def new_axes(ax: Axes | None) -> Axes:
     """``ax``, or the axes of a new figure."""
     if ax is not None:
         return ax
-    from matplotlib import pyplot
-
     ax = pyplot.subplots(layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
@@ -38,8 +33,8 @@ def confidence(
     name: str,
     level: float,
     label: str | None,
-    ax: "Axes | None",
-) -> "Axes":
+    ax: Axes | None,
+) -> Axes:
     """A confidence "curve", whose sublevel sets are the intervals; or a "density" or "cdf"."""
     ax = new_axes(ax)
     ax.plot(values, heights, label=label and plain(label))
@@ -53,7 +48,7 @@ def confidence(
     return ax
 
 
-def path(table: "pd.DataFrame", name: str, ax: "Axes | None") -> "Axes":
+def path(table: pd.DataFrame, name: str, ax: Axes | None) -> Axes:
     """Estimates in a band of their intervals, against γ."""
     ax = new_axes(ax)
     (line,) = ax.plot(table.index, table["estimate"], marker="o", markersize=3)
@@ -64,7 +59,7 @@ def path(table: "pd.DataFrame", name: str, ax: "Axes | None") -> "Axes":
     return ax
 
 
-def region(points: "pd.DataFrame", centre: NDArray, label: str, ax: "Axes | None") -> "Axes":
+def region(points: pd.DataFrame, centre: NDArray, label: str, ax: Axes | None) -> Axes:
     """A closed boundary around an estimate. It has gaps where it is infinite."""
     ax = new_axes(ax)
     ax.plot(*points.iloc[[*range(len(points)), 0]].to_numpy().T, label=plain(label))
@@ -74,7 +69,7 @@ def region(points: "pd.DataFrame", centre: NDArray, label: str, ax: "Axes | None
     return ax
 
 
-def means(table: "pd.DataFrame", x: str, name: str, ax: "Axes | None") -> "Axes":
+def means(table: pd.DataFrame, x: str, name: str, ax: Axes | None) -> Axes:
     """Estimates with their intervals against one level of the index, coloured by the others."""
     ax = new_axes(ax)
     values = table.index.get_level_values(x)

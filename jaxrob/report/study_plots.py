@@ -1,23 +1,22 @@
 """Plots of a simulation study, from plain numbers."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy from matplotlib import pyplot
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from jaxrob.report.plots import plain
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 Draws = dict[Any, dict[str, NDArray]]  # by scenario and method
 _ACROSS = 3
 
 
-def coverage(rows: pd.DataFrame, target: str) -> "Figure":
+def coverage(rows: pd.DataFrame, target: str) -> Figure:
     """A panel for each level, with the scenarios down its side."""
     scenarios, methods = (list(dict.fromkeys(rows[name])) for name in ("scenario", "method"))
     levels = rows.groupby("level")
@@ -37,7 +36,7 @@ def coverage(rows: pd.DataFrame, target: str) -> "Figure":
     return _finished(figure, f"coverage of {target}", legend=True)
 
 
-def estimates(draws: Draws, truths: dict[Any, float], target: str) -> "Figure":
+def estimates(draws: Draws, truths: dict[Any, float], target: str) -> Figure:
     """A panel for each scenario. The whiskers hold 95% of the estimates."""
     height = 1.2 + 0.3 * max(map(len, draws.values()))
     figure, panels = _panels(draws, height, sharey=True)
@@ -55,7 +54,7 @@ def estimates(draws: Draws, truths: dict[Any, float], target: str) -> "Figure":
     return _finished(figure, f"estimate of {target}", legend=False)
 
 
-def pvalues(draws: Draws, target: str) -> "Figure":
+def pvalues(draws: Draws, target: str) -> Figure:
     """A panel for each scenario. A curve above the diagonal rejects too often."""
     figure, panels = _panels(draws, 3.2, sharex=True, sharey=True)
     grid = np.linspace(0, 1, 201)
@@ -68,9 +67,7 @@ def pvalues(draws: Draws, target: str) -> "Figure":
     return _finished(figure, f"p-value of the true {target}", legend=True)
 
 
-def _panels(titles: Collection[Any], height: float, **shared: Any) -> tuple["Figure", list["Axes"]]:
-    from matplotlib import pyplot
-
+def _panels(titles: Collection[Any], height: float, **shared: Any) -> tuple[Figure, list[Axes]]:
     across = min(len(titles), _ACROSS)
     down = -(-len(titles) // _ACROSS)
     size = 2 + 2.8 * across, height * down
@@ -85,7 +82,7 @@ def _panels(titles: Collection[Any], height: float, **shared: Any) -> tuple["Fig
     return figure, list(grid.flat[: len(titles)])
 
 
-def _finished(figure: "Figure", label: str, legend: bool) -> "Figure":
+def _finished(figure: Figure, label: str, legend: bool) -> Figure:
     figure.supxlabel(plain(label), fontsize="medium")
     if legend:
         handles = figure.axes[0].get_legend_handles_labels()

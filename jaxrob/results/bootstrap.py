@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy from scipy.special import ndtr, ndtri
 
 from jaxrob.checks import ConvergenceWarning, FitError, require_choice, require_probability, warn
 from jaxrob.numerics.arrays import TINIEST
@@ -77,8 +78,6 @@ def _bca_levels(
     levels: NDArray, draws: pd.DataFrame, fitted: pd.Series, acceleration: pd.Series
 ) -> NDArray:
     """The quantiles to read in place of ``levels``, with a row for each column of ``draws``."""
-    from scipy.special import ndtr, ndtri
-
     # One more draw on each side keeps these shares off 0 and 1.
     count = draws.count() + 2
     least = (draws.lt(fitted).sum() + 1) / count

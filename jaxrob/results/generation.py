@@ -55,7 +55,7 @@ class Replication:
 
     def of_formula(
         self, response: Numeric, table: Table, covariates: Collection[str]
-    ) -> "Replication":
+    ) -> Replication:
         """The same for responses that are a formula's left side."""
         inverse = invert(response, table, covariates)
         is_binary = bool(np.isin(response.values, (0, 1)).all())  # like y > 0
@@ -73,16 +73,16 @@ class Replication:
         """Whether other outcomes would bring other weights, which a refit keeps as they are."""
         return any(np.allclose(v, self.weights, atol=0) for _, v in self.columns() if v.ndim == 1)
 
-    def has_scale_of(self, other: "Replication") -> bool:
+    def has_scale_of(self, other: Replication) -> bool:
         """Whether both make the same kind of outcomes of a column, as the same left side does."""
         shapes: Any = [jax.tree.map(np.shape, one.outcomes) for one in (self, other)]
         is_bare = all(one.inverse and not one.inverse.steps for one in (self, other))
         return shapes[0] == shapes[1] and (is_bare or self.left_side == other.left_side)
 
-    def has_outcomes_of(self, other: "Replication") -> bool:
+    def has_outcomes_of(self, other: Replication) -> bool:
         """Whether both read the same values from the same rows."""
         ours, theirs = (jax.tree.leaves((one.outcomes, one.kept)) for one in (self, other))
-        return all(map(np.array_equal, ours, theirs))
+        return all(map(np.array_equal, ours, theirs, strict=False))
 
     def columns(self, outcomes: Any = None) -> list[tuple[str | None, NDArray]]:
         """The names and values of the columns that would give these outcomes, or its own."""

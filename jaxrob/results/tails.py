@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import betainc, gammaincc
+lazy from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 
 from jaxrob.numerics.arrays import AnyArray, Numbers
 from jaxrob.numerics.roots import bisect
@@ -24,8 +25,6 @@ def chi_square_tail(statistic: Numbers, df: AnyArray) -> Numbers:
     """P(χ² > ``statistic``)."""
     if isinstance(statistic, Array):
         return gammaincc(df / 2, statistic / 2)
-    from scipy.special import chdtrc
-
     return chdtrc(df, statistic)
 
 
@@ -38,8 +37,6 @@ def f_tail(statistic: Numbers, df_num: AnyArray, df_denom: AnyArray) -> Numbers:
         finite = jnp.minimum(df_denom, _MOST_DF)
         tail = _incomplete_beta(finite / 2, df_num / 2, finite / (finite + df_num * statistic))
         return jnp.where(df_denom < _MOST_DF, tail, gammaincc(df_num / 2, df_num * statistic / 2))
-    from scipy.special import fdtrc
-
     return fdtrc(df_num, df_denom, statistic)
 
 
@@ -47,8 +44,6 @@ def t_tail(t: Numbers, df: AnyArray) -> Numbers:
     """P(|T| > |``t``|)."""
     if isinstance(t, Array):
         return jax.lax.erfc(jnp.abs(t) / 2**0.5) if _is_infinite(df) else f_tail(t**2, 1, df)
-    from scipy.special import stdtr
-
     return 2 * stdtr(df, -np.abs(t))
 
 
@@ -56,8 +51,6 @@ def t_quantile(tail: float, df: AnyArray) -> Any:
     """The |t| whose `t_tail` is ``tail``."""
     if isinstance(df, Array):
         return jnp.exp(bisect(lambda log_t: t_tail(jnp.exp(log_t), df) > tail, *_LOG_T_SEARCH))
-    from scipy.special import stdtrit
-
     return -stdtrit(df, tail / 2)
 
 

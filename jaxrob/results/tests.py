@@ -65,7 +65,7 @@ class TestResult(_Unpacked):
         names = ("statistic", "df_num", "df_denom", "pvalue")
         values = (self.statistic, self.df_num, self.df_denom, self.pvalue)
         shown = (f"{value:.6g}" if isinstance(value, float) else str(value) for value in values)
-        return f"TestResult({', '.join(map('{}={}'.format, names, shown))})"
+        return f"TestResult({', '.join(map('{}={}'.format, names, shown, strict=True))})"
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], int | None]:
         keys = [*map(jax.tree_util.GetAttrKey, self._fields), ADDED_LATER]

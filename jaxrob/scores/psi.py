@@ -125,7 +125,7 @@ class UsersPsi(Psi):
     __hash__ = object.__hash__
 
     @classmethod
-    def of(cls, function: Callable[[Any], Any]) -> "UsersPsi":
+    def of(cls, function: Callable[[Any], Any]) -> UsersPsi:
         """Trace and check ``function``."""
         try:
             traced, result = trace(function, np.zeros(()))

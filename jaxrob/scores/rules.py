@@ -137,6 +137,7 @@ class TsallisToChoose:
 
     efficiency: float | None
     target: Any
+    largest: float = 2.0  # γ, for an efficiency; beyond Brier's rule the estimates are unstable
 
     def __call__(self, distribution: Any, y: Array) -> Array:
         raise ValueError("This rule has no γ until a fit chooses one. Use that fit's `score`.")

@@ -34,7 +34,7 @@ class _Leaf(NamedTuple):
     is_added: bool
 
     @classmethod
-    def all_of(cls, results: PyTree) -> list["_Leaf"]:
+    def all_of(cls, results: PyTree) -> list[_Leaf]:
         leaves = jax.tree.leaves_with_path(results)
         return [cls(leaf.shape[1:], leaf.dtype.name, ADDED_LATER in path) for path, leaf in leaves]
 
@@ -122,7 +122,7 @@ class Checkpoint:
                 arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
             header = json.loads(str(arrays.pop("header")))
             stored_format = header["format"]
-        except (ValueError, KeyError, TypeError, zipfile.BadZipFile):
+        except ValueError, KeyError, TypeError, zipfile.BadZipFile:
             raise self._refusal("it is not a checkpoint") from None
         if stored_format != FORMAT:
             raise self._refusal(f"it has format {stored_format}, from a later jaxrob")

@@ -33,7 +33,7 @@ class Devices:
     mesh: Mesh
 
     @classmethod
-    def prepare(cls, function: ItemFunction, shared: PyTree, item_bytes: int) -> "Devices":
+    def prepare(cls, function: ItemFunction, shared: PyTree, item_bytes: int) -> Devices:
         """Size the chunks to the devices' memory."""
         devices = jax.local_devices()
         each = min(_MOST_ON_CPU, _BYTES_ON_CPU // item_bytes)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
+lazy from jax.experimental.multihost_utils import process_allgather
 
 from jaxrob.checks import require_count
 from jaxrob.numerics.arrays import PyTree
@@ -195,6 +196,4 @@ class _Batch:
     def _pooled(self, result: NDArray) -> NDArray:
         if jax.process_count() == 1:
             return result
-        from jax.experimental.multihost_utils import process_allgather
-
         return np.array(process_allgather(pad(result, self.share), tiled=True)[: self.total])

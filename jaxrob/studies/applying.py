@@ -54,7 +54,7 @@ class Trials:
             theirs = self.placing.places
         except NotFound:
             return False
-        return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+        return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs, strict=True))
 
     def replication(self, function: FitFunction) -> Replication:
         """What a study needs to know of a function's fit."""

@@ -34,7 +34,7 @@ class Contamination:
         codes = np.arange(part.size).reshape(part.shape)
         if self.level != ROW:
             codes = generator.groups[self.level].reshape(-1, *[1] * (part.ndim - 1))
-        count = codes.max() + 1
+        count = int(codes.max()) + 1
         choosing, stretching = jax.random.split(key)
         chosen: Any = np.zeros(count, bool)
         if self.share is not None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy import narwhals
 
 from jaxrob.results.generation import Replication
 from jaxrob.tables.columns import TableLike
@@ -34,7 +35,7 @@ class Placing:
     @classmethod
     def find(
         cls, data: TableLike, model: Replication, refit: Callable[[Any], Replication]
-    ) -> "Placing":
+    ) -> Placing:
         """By the name of a column, or else by the values that ``refit`` reads from the data."""
         arrays = _arrays(data)
         cells = np.concatenate([np.empty(0), *(values.ravel() for _, values in arrays)])
@@ -143,8 +144,6 @@ def _mapped_table(table: Any, change: Callable[[Any, NDArray], Any]) -> Any:
         for name, values in new.items():
             table[name] = values
         return table
-    import narwhals
-
     frame = narwhals.from_native(table, eager_only=True)
     backend = frame.implementation
     columns = [narwhals.new_series(name, values, backend=backend) for name, values in new.items()]

@@ -2,20 +2,18 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy from matplotlib.figure import Figure
 
 from jaxrob.checks import require_choice
 from jaxrob.report import study_plots
 from jaxrob.report.summary import Summarised, Summary
 from jaxrob.studies.measures import measures
 from jaxrob.studies.methods import OUTPUTS, Question
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _KEYS = ["scenario", "method", "target"]
 
@@ -69,7 +67,7 @@ class Study(Summarised):
         ]
         shown = shown[shown["measure"] != "median bias"]
         cells = pd.Series(
-            map(_with_error, shown["value"], shown["mc_error"]),
+            map(_with_error, shown["value"], shown["mc_error"], strict=True),
             pd.MultiIndex.from_frame(
                 shown[["target", "scenario", "method", "measure"]].astype(str)
             ),
@@ -87,20 +85,20 @@ class Study(Summarised):
             notes.append(f"Run in Python, on each data set: {', '.join(map(str, self.in_python))}.")
         return Summary("Simulation study", facts, tables, notes)
 
-    def plot_coverage(self, target: str | None = None) -> "Figure":
+    def plot_coverage(self, target: str | None = None) -> Figure:
         """Coverage in each scenario, at each level, with bars of two Monte Carlo errors."""
         target = self._target(target, "pvalue")
         table = self.table
         rows = table[(table["measure"] == "coverage") & (table["target"] == target)]
         return study_plots.coverage(rows, target)
 
-    def plot_estimates(self, target: str | None = None) -> "Figure":
+    def plot_estimates(self, target: str | None = None) -> Figure:
         """Box plots of the estimates around the truth."""
         target = self._target(target, "estimate")
         truths = {name: question.truth[target] for name, question in self._questions.items()}
         return study_plots.estimates(self._draws(target, "estimate"), truths, target)
 
-    def plot_pvalues(self, target: str | None = None) -> "Figure":
+    def plot_pvalues(self, target: str | None = None) -> Figure:
         """The distribution of the p-values at the truth, against the uniform."""
         target = self._target(target, "pvalue")
         return study_plots.pvalues(self._draws(target, "pvalue"), target)

@@ -5,23 +5,24 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+lazy import narwhals
 
 from jaxrob.checks import DataWarning, warn
 
-Column: TypeAlias = NDArray | pd.Categorical
+type Column = NDArray | pd.Categorical
 
 # As people type them: with signs, currencies, separators, brackets for a loss, or a limit.
 _NUMBER = re.compile(r"[-+−–<>($€£'\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-%)$€£\s]*")
 
 # A pandas or polars table, or a dict of columns; for some fits, one array. They share no type.
-TableLike: TypeAlias = Any
+type TableLike = Any
 # A column's name, or a value for each row.
-ColumnLike: TypeAlias = str | ArrayLike | None
+type ColumnLike = str | ArrayLike | None
 
 
 @dataclass(frozen=True)
@@ -229,8 +230,6 @@ def read_weighted(
 def _raw_columns(data: TableLike) -> Any:
     if isinstance(data, pd.DataFrame | Mapping):
         return data
-    import narwhals
-
     frame = narwhals.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(frame, narwhals.DataFrame):
         raise ValueError(

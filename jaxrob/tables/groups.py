@@ -18,7 +18,7 @@ class Grouping:
     parts: list[pd.Index]  # each level's value in each column
 
     @classmethod
-    def of(cls, table: Table, columns: tuple[str, ...]) -> "Grouping":
+    def of(cls, table: Table, columns: tuple[str, ...]) -> Grouping:
         """Group the rows of ``table``."""
         codes, labels = _factorise(table.columns[columns[0]])
         parts = [labels]
@@ -53,7 +53,7 @@ class Grouping:
         wanted = pd.MultiIndex.from_arrays([np.asarray(table.columns[c]) for c in self.columns])
         return pd.MultiIndex.from_arrays(self.parts).get_indexer(wanted)
 
-    def parents_in(self, other: "Grouping") -> NDArray | None:
+    def parents_in(self, other: Grouping) -> NDArray | None:
         """The level of ``other`` that holds each level, or None if these do not nest in it."""
         return parents_of(self.codes, other.codes)
 

@@ -91,7 +91,7 @@ def read_observations(
 
     try:
         row = record(whole=False)
-    except (TypeError, IndexError):
+    except TypeError, IndexError:
         # The function may index with a column, or do logic on it.
         row = record(whole=True)
     names = [*row.read, *([] if response is None else [response])]

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.spatial import KDTree
 
 from jaxrob.tables.columns import ColumnLike, Table, require_finite
 
@@ -29,8 +30,6 @@ def pairs_in_clusters(codes: NDArray) -> NDArray:
 
 def pairs_within(codes: NDArray, places: NDArray, distance: float) -> NDArray:
     """Those that are at most ``distance`` apart, the one with the lower coordinate first."""
-    from scipy.spatial import KDTree
-
     if not 0 < distance < np.inf:
         raise ValueError(f"distance is {distance}. Give a positive number.")
     # The margin keeps a lag of 0.3 between times in tenths.

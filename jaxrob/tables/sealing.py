@@ -6,14 +6,11 @@ their values. A study may then refit in a compiled batch, in place of calling it
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
 from jaxrob.tables.columns import TableLike
-
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
 
 
 class _Looked(BaseException):
@@ -27,7 +24,7 @@ class _Sealed:
         self._value = value
         self._is_fit = is_fit
 
-    def __getitem__(self, name: Any) -> "_Sealed":
+    def __getitem__(self, name: Any) -> _Sealed:
         if not isinstance(name, str) or name not in getattr(self._value, "columns", ()):
             raise _Looked
         return _Sealed(self._value[name])
@@ -55,7 +52,9 @@ for _name in [*_PROTOCOLS.split(), *(r + name for r in ("", "r") for name in _OP
     setattr(_Sealed, f"__{_name}__", _Sealed._refuse)
 
 
-def entry_point(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+def entry_point[**Arguments, Returned](
+    function: Callable[Arguments, Returned],
+) -> Callable[Arguments, Returned]:
     """Marks a function that fits data. Given sealed data, it opens them and seals its result."""
 
     @functools.wraps(function)
@@ -72,7 +71,7 @@ def plain_fit(function: Callable[[Any], Any], data: TableLike) -> Any:
     """The fit ``function(data)``, if the function only hands the data on; otherwise None."""
     try:
         result = function(_sealed(data))
-    except (_Looked, Exception):  # a real fault will show when it is given the real data
+    except _Looked, Exception:  # a real fault will show when it is given the real data
         return None
     return result._value if type(result) is _Sealed and result._is_fit else None
 

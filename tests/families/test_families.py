@@ -43,6 +43,7 @@ DISCRETE = {
     "binomial near its top": (families.Binomial(5000, 0.999), stats.binom(5000, 0.999)),
     "poisson": (families.Poisson(0.4), stats.poisson(0.4)),
     "large poisson": (families.Poisson(3e4), stats.poisson(3e4)),
+    "beta-binomial": (families.BetaBinomial(300.0, 0.0, 5.0), stats.betabinom(300, 2.5, 2.5)),
     "negative binomial": (families.NegativeBinomial(800.0, 0.6), stats.nbinom(0.6, 0.6 / 800.6)),
     "exponential family": (POISSON(np.log(20.0)), stats.poisson(20)),
     "numpyro": (as_distribution(npd.Geometric(0.02)), stats.geom(0.02, -1)),

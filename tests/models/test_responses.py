@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 from statsmodels.api import GLM, NegativeBinomial, add_constant, families
 
 from jaxrob import ConvergenceWarning, fit_mixed, models, scores, studies
@@ -122,3 +122,64 @@ def test_bad_responses_are_refused_by_name():
     for message, call in calls.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_the_default_poisson_fit_allows_for_overdispersion():
+    fit = models.regression("count ~ x", DATA, family="poisson")
+    means = np.exp(3 + DATA.x / 2)
+    columns = add_constant(DATA.x).to_numpy()
+    true_errors = (
+        np.diag(np.linalg.inv(columns.T * (means / (1 + means / 2)).values @ columns)) ** 0.5
+    )
+    assert list(fit.params.index) == ["Intercept", "x"]
+    assert_allclose(fit.bse, true_errors, rtol=0.3)
+    (note,) = fit._source.notes
+    assert "overdispersed" in note and "'negative_binomial'" in note
+    assert fit.observation_weights.min() > 0.01
+    # What it simulates is still the family that was named.
+    draws = fit.simulate(500)
+    assert np.mean(draws.var(axis=0) / draws.mean(axis=0)) == pytest.approx(1, abs=0.05)
+
+
+def test_a_likelihood_stays_classical_and_names_the_dispersion():
+    fit = models.regression("count ~ x", DATA, family="poisson", score=scores.log)
+    known = GLM(DATA["count"], add_constant(DATA.x), family=families.Poisson()).fit(tol=1e-12)
+    assert_allclose(fit.bse, known.bse, rtol=1e-6)
+    assert f"{known.pearson_chi2 / 38:.3g} times" in fit._source.notes[0]
+    assert "ignore" in fit._source.notes[0]
+
+
+def overdispersed_successes():
+    chances = 1 / (1 + np.exp(-DATA.x))
+    yes = stats.betabinom(DATA.n, 4 * chances, 4 * (1 - chances)).rvs(random_state=1)
+    return DATA.assign(yes=yes, no=DATA.n - yes)
+
+
+def test_the_beta_binomial_maximises_its_likelihood():
+    data = overdispersed_successes()
+    fit = models.regression("cbind(yes, no) ~ x", data, family="beta_binomial", score=scores.log)
+
+    def loss(theta):
+        chances = 1 / (1 + np.exp(-theta[0] - theta[1] * data.x))
+        return (
+            -stats.betabinom(data.n, theta[2] * chances, theta[2] * (1 - chances))
+            .logpmf(data.yes)
+            .sum()
+        )
+
+    best = optimize.minimize(loss, [0, 1, 4], method="Nelder-Mead", tol=1e-9)
+    assert_allclose(fit.params, best.x, atol=1e-5)
+    new = fit.predict_interval({"x": [0], "yes": [0], "no": [50]}, kind="prediction").iloc[0]
+    chance = new["estimate"]
+    spread = stats.betabinom(50, best.x[2] * chance, best.x[2] * (1 - chance)).std() / 50
+    assert 1 < new["se"] / spread < 1.05
+    with pytest.raises(ValueError, match="several trials"):
+        models.regression("I(yes > no) ~ x", data, family="beta_binomial")
+
+
+@pytest.mark.slow
+def test_the_default_binomial_fit_allows_for_overdispersion():
+    data = overdispersed_successes()
+    fit = binomial(data, score=None)
+    assert "'beta_binomial'" in fit._source.notes[0]
+    assert (fit.bse > 2 * binomial(data).bse).all()

@@ -63,7 +63,7 @@ def test_two_processes_with_several_devices_give_the_same(plain, tmp_path):
         address = f"127.0.0.1:{free.getsockname()[1]}"
     outputs = [tmp_path / f"{rank}.npy" for rank in (0, 1)]
     processes = [start(outputs[r], 1001, tmp_path / "kept", (address, r), 3) for r in (0, 1)]
-    for found in list(map(result, processes, outputs)):
+    for found in list(map(result, processes, outputs, strict=True)):
         assert_allclose(found, plain[:, :1001], rtol=1e-9)
 
 

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
+lazy from scipy.special import ndtr, ndtri
 
 from jaxrob.checks import ConvergenceWarning, FitError, warn
 from jaxrob.inference.kernels import kernel
@@ -53,7 +54,7 @@ class AgainstT(Calibration):
     @property
     def name(self) -> str:  # type: ignore[override]
         """A model without a spread has only its root rescaled."""
-        return "" if np.isinf(self.student.df) else ", against t"
+        return "" if self.student.df == np.inf else ", against t"
 
     @property
     def certain_root(self) -> float:
@@ -63,10 +64,8 @@ class AgainstT(Calibration):
         return CERTAIN if grows_as_normal else np.inf
 
     def forward(self, root: NDArray) -> NDArray:
-        from scipy.special import ndtri
-
         t = self.student.t(np.asarray(root), self.kind)
-        if np.isinf(self.student.df):
+        if self.student.df == np.inf:
             return t
         return -np.sign(t) * ndtri(t_tail(t, self.student.df) / 2)
 
@@ -91,7 +90,7 @@ class Simulated(Calibration):
         etas: NDArray,
         count: int,
         seed: int,
-    ) -> "Simulated":
+    ) -> Simulated:
         """Simulate r at the constrained estimates ``etas``, where the observed r is ``anchors``."""
         key = jax.random.key(seed)
         curves = []
@@ -119,8 +118,6 @@ class Simulated(Calibration):
 
 def _normal_scores(draws: NDArray) -> NDArray:
     """Φ⁻¹ of the draws' distribution function, on the grid."""
-    from scipy.special import ndtr, ndtri
-
     # Smooth the draws, without changing their variance, so that there is a density.
     width = _BANDWIDTH * draws.std()
     draws = draws.mean() + (draws - draws.mean()) * np.sqrt(1 - _BANDWIDTH**2)

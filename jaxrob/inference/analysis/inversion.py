@@ -7,6 +7,8 @@ from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.optimize import brentq
+lazy from scipy.special import chdtri
 
 from jaxrob.checks import FitError, ProfileWarning, warn
 from jaxrob.inference.kernels.kernel import Solved
@@ -33,8 +35,6 @@ class Inversion:
 
     def boundary(self, directions: NDArray) -> NDArray:
         """Where the test first rejects along each direction, a unit vector in standard errors."""
-        from scipy.special import chdtri
-
         radius = np.sqrt(chdtri(len(self.names), self.tail))
         steps = directions @ np.linalg.cholesky(self._covariance()).T * radius
         return np.array([self._crossing(step) for step in steps])
@@ -71,8 +71,6 @@ class Inversion:
         return quantile(self.tail / 2) - quantile(max(pvalue, _LEAST_PVALUE) / 2)
 
     def _crossing(self, step: NDArray) -> NDArray:
-        from scipy.optimize import brentq
-
         inner = 0.0
         for reach in _REACHES:
             if np.abs(reach * step * self.space.bounded[self._positions]).max() > _LONGEST_BOUNDED:

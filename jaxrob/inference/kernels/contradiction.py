@@ -8,6 +8,7 @@ neither, since the rule already deals with it.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrob.inference.kernels.leverage import ALONE, Leverage, leverage_of_rows
@@ -21,7 +22,8 @@ from jaxrob.numerics.matrices import matmul
 # so it needs less. With any lower bars, clean small samples would often lose the model's J.
 _WIDER = 2.0
 _NARROWER = -3.5
-_UNEVEN = 3.5
+# That happens less, and costs less, with more rows for each coefficient.
+_UNEVEN_BY_ROWS = np.array([[10.0, 50.0], [3.5, 2.5]])
 # A large sample shows any flaw, so the flaw must also change a variance by this share.
 _MATTERS = 0.1
 _MATTERS_IF_NARROWER = 0.3  # outliers widen a fitted σ a little, which does no harm
@@ -61,11 +63,12 @@ def contradiction(
     change = jnp.sum(excesses) / (total / 2)
     relative = excesses - variances * jnp.sum(excesses) / total
     unevenness, size = _unevenness(relative, variances, hat)
-    has_rows_to_spare = jnp.sum(counts) >= _ROWS_PER_COEFFICIENT * (counts @ hat.leverages)
+    rows_each = jnp.sum(counts) / (counts @ hat.leverages + TINY)
+    is_uneven = unevenness > jnp.interp(rows_each, *_UNEVEN_BY_ROWS)
     return Contradiction(
         is_wider=(evidence > jnp.where(has_spread, -_NARROWER, _WIDER)) & (change > _MATTERS),
         is_narrower=(evidence < _NARROWER) & (change < -_MATTERS_IF_NARROWER),
-        is_uneven=(unevenness > _UNEVEN) & (size > _MATTERS * unit) & has_rows_to_spare,
+        is_uneven=is_uneven & (size > _MATTERS * unit) & (rows_each >= _ROWS_PER_COEFFICIENT),
         leverage=leverage_of_rows(hat, weights),
     )
 

@@ -49,7 +49,7 @@ class Equations(Objective):
     root_name: ClassVar[str] = "empirical likelihood root"
 
     @classmethod
-    def of(cls, objective: Objective, by_component: bool = False) -> "Equations":
+    def of(cls, objective: Objective, by_component: bool = False) -> Equations:
         """Those that an objective's minimum solves, for its clusters or for single components."""
         units = objective.units.unclustered() if by_component else objective.units
         function = objective.estimating_function(by_component)

@@ -45,7 +45,7 @@ class Exact(Expectation):
     matrices: Function  # of θ and the units: K, J and perhaps M
 
     @classmethod
-    def constant(cls, *matrices: Array) -> "Exact":
+    def constant(cls, *matrices: Array) -> Exact:
         """The same at every θ."""
         return cls(Partial(_constant, matrices))
 

@@ -14,6 +14,7 @@ from jaxrob.inference.kernels.locations import Expected
 from jaxrob.inference.kernels.loss import Information
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.search import Found, search
+from jaxrob.inference.kernels.skew import MOST_CLUSTERS, skews
 from jaxrob.inference.kernels.small_sample import SmallSample
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.uncertainties import FromClusters, FromModel, OfLoss
@@ -45,6 +46,7 @@ class Solved(NamedTuple):
     modelled: Information | None = None  # the model's own, where it may be contradicted
     rivals: Array | None = None  # the other minima of a search, as in `Found`
     restriction: Array | None = None  # what a restricted score has taken off the value
+    skews: Array | None = None  # of the parameters' scores, where few clusters give J
 
     @property
     def converged(self) -> Array:
@@ -100,7 +102,7 @@ class Solved(NamedTuple):
             return information
         return jax.lax.cond(
             self.contradiction.is_found,
-            lambda: Information(*map(_grown, self.information, modelled, information)),
+            lambda: Information(*map(_grown, self.information, modelled, information, strict=True)),
             lambda: information,
         )
 
@@ -108,7 +110,7 @@ class Solved(NamedTuple):
         """How unsure the covariance is, from ``count`` clusters; None if it is taken as known."""
         sensitivity = self.information.sensitivity
         if objective.has_empirical_variability:
-            return FromClusters(count, sensitivity, self.leverage)
+            return FromClusters(count, sensitivity, self.covariance, self.leverage, self.skews)
         if self.small_sample is None:
             return None
         assert isinstance(objective, SumOfLosses)
@@ -141,16 +143,24 @@ def settle(objective: Objective, minimum: Array, status: Array) -> Solved:
     solved = Solved(
         eta, theta, value, information, information.sandwich, retained, status, leverage
     )
-    if isinstance(objective, SumOfLosses) and objective.has_modelled_rows:
-        solved = _with_residuals(objective, solved)
-    if isinstance(objective, SumOfLosses) and objective.is_restricted:
-        solved = solved._replace(restriction=jnp.sum(objective.exact_fits(theta)))
+    if isinstance(objective, SumOfLosses):
+        solved = _with_small_sample(objective, solved)
 
     covariance = solved.covariance
     fixed, *point = jax.lax.stop_gradient((objective, theta, covariance))
     is_usable = jnp.all(jnp.isfinite(covariance)) & jnp.all(jnp.diag(covariance) >= 0)
     fault = first_that_holds(fixed.faults(*point) | {Status.FLAT: ~is_usable}, Status.CONVERGED)
     return solved._replace(status=jnp.where(is_code(status, Status.CONVERGED), fault, status))
+
+
+def _with_small_sample(objective: SumOfLosses, solved: Solved) -> Solved:
+    if objective.is_restricted:
+        solved = solved._replace(restriction=jnp.sum(objective.exact_fits(solved.theta)))
+    if objective.has_modelled_rows:
+        return _with_residuals(objective, solved)
+    if objective.has_empirical_variability and len(objective.units.counts) <= MOST_CLUSTERS:
+        return solved._replace(skews=skews(objective, solved.eta, solved.information.naive))
+    return solved
 
 
 def _with_residuals(objective: SumOfLosses, solved: Solved) -> Solved:

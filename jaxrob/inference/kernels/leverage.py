@@ -97,7 +97,7 @@ class _Whitening(NamedTuple):
     is_convex: Array  # if not, there are no such coordinates and nothing is corrected
 
     @classmethod
-    def of(cls, hessian: Array, located: NDArray) -> "_Whitening":
+    def of(cls, hessian: Array, located: NDArray) -> _Whitening:
         root = jnp.linalg.cholesky(hessian[np.ix_(located, located)])
         is_convex = jnp.isfinite(root).all()
         root = jnp.where(is_convex, root, jnp.eye(len(root)))

@@ -59,7 +59,7 @@ class Moves(NamedTuple):
         """For each row. One that separation has made certain is not."""
         return jnp.any((self.centres != 0) | (self.spreads != 0), axis=1)
 
-    def hat(self, weights: Array) -> "Hat":
+    def hat(self, weights: Array) -> Hat:
         """With each row counted so many times."""
         products = sum_of_squares(self.centres, weights)
         sizes = jnp.diag(products) + weights @ self.spreads**2

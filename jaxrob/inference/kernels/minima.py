@@ -41,13 +41,13 @@ class Candidate(NamedTuple):
     typical_misfit: Array  # of the rows whose responses are most typical
 
     @classmethod
-    def none(cls, start: Array) -> "Candidate":
+    def none(cls, start: Array) -> Candidate:
         """One that any other beats."""
         zero = jnp.zeros(())
         return cls(Minimum(start, zero, code_of(Status.OUT_OF_STEPS)), zero + jnp.inf, zero, zero)
 
     @classmethod
-    def judged(cls, objective: SumOfLosses, end: Minimum, typicality: Array) -> "Candidate":
+    def judged(cls, objective: SumOfLosses, end: Minimum, typicality: Array) -> Candidate:
         """Without a model of each row's centre, its misfit is only its loss."""
         rows = objective.units
         assert isinstance(rows, Rows) and objective.density is not None
@@ -79,7 +79,7 @@ class Candidate(NamedTuple):
         """Whether it could be the estimate."""
         return self.end.converged & jnp.isfinite(self.misfit)
 
-    def is_same(self, other: "Candidate") -> Array:
+    def is_same(self, other: Candidate) -> Array:
         """Whether two descents ended in one place."""
         is_level = jnp.abs(self.end.value - other.end.value) <= _SAME_VALUE * jnp.abs(
             self.end.value
@@ -87,7 +87,7 @@ class Candidate(NamedTuple):
         is_alike = jnp.abs(self.typical_misfit - other.typical_misfit) <= _SAME_ROWS
         return is_level & is_alike & (self.end.converged == other.end.converged)
 
-    def as_mended(self, old: "Candidate") -> "Candidate":
+    def as_mended(self, old: Candidate) -> Candidate:
         """A few rows hardly show in the scale, and tight outliers lower it. The loss decides."""
         is_lower = self.end.value < old.end.value - _SAME_VALUE * jnp.abs(old.end.value)
         is_better = is_lower & (self.misfit < old.misfit + _NEARLY_AS_RESISTANT)
@@ -101,7 +101,7 @@ class Minima(NamedTuple):
     kept: Candidate
 
     @classmethod
-    def none(cls, start: Array) -> "Minima":
+    def none(cls, start: Array) -> Minima:
         """Before the first descent."""
         return cls(jax.tree.map(lambda part: jnp.stack([part] * KEPT), Candidate.none(start)))
 
@@ -128,7 +128,7 @@ class Minima(NamedTuple):
         is_rival = kept.is_minimum & ~(is_higher & (kept.central < best.central))
         return jnp.where(is_rival[:, None], kept.end.point, jnp.nan)[jnp.argsort(self._ranks)[1:]]
 
-    def with_another(self, new: Candidate) -> "Minima":
+    def with_another(self, new: Candidate) -> Minima:
         """In place of the worst, if it is better than that and is new."""
         misfits = self.kept.misfit
         # The best true minimum stays, however many that stopped short are ahead of it.

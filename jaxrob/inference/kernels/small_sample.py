@@ -42,7 +42,7 @@ class SmallSample(NamedTuple):
         hat: Hat,
         covariance: Array,
         precision: Array | None,
-    ) -> "SmallSample":
+    ) -> SmallSample:
         """``weights`` count each row, as far as it is retained. A likelihood has no precision."""
         leverages = weights * hat.leverages
         samples = 1.0 * rows.memberships

@@ -120,7 +120,7 @@ class Starts:
     typicality: Array  # of each response: 1 at the middle of them all, and towards 0 far out
 
     @classmethod
-    def of(cls, objective: SumOfLosses) -> "Starts":
+    def of(cls, objective: SumOfLosses) -> Starts:
         """For a robust rule's objective."""
         rows = objective.units
         assert isinstance(rows, Rows)

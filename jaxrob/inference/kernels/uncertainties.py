@@ -18,6 +18,8 @@ from jaxrob.results.uncertainty import Reference, Uncertainty
 # rule does so by more, in proportion to its inefficiency. These multiples come from simulations.
 _PLAIN_EXCESS = 9.0
 _RESTRICTED_EXCESS = 2.0
+_NOISE_PER_SKEW = 3.0  # as Satterthwaite's rule gives it for the squares of χ² scores
+_FEWEST_DF_BY_SKEW = 3.0  # one wild cluster can make the skew seem as large as it likes
 _LARGEST_EXPONENT = 600.0  # whose exponential is still a float
 _NO_BEND = 1e-30
 
@@ -80,7 +82,9 @@ class FromClusters(OfLoss):
 
     count: Array | float
     sensitivity: Array
+    covariance: Array
     leverage: Leverage | None
+    skews: Array | None = None
 
     @property
     def t_factor(self) -> Array | float:
@@ -114,7 +118,13 @@ class FromClusters(OfLoss):
         return Reference(is_testable * self.t_factor**2 * df_denom / df, df_denom)
 
     def student(self, contrast: Values, kind: str) -> Student:
-        return Student(self.t_factor, self.df(contrast)[0])
+        df = self.df(contrast)[0]
+        if self.skews is None:
+            return Student(self.t_factor, df)
+        xp = namespace(contrast)
+        parts = contrast[0] ** 2 * xp.diag(self.covariance)
+        noise = 1 / df + _NOISE_PER_SKEW * (parts @ self.skews) / parts.sum() / (self.count - 1)
+        return Student(self.t_factor, xp.maximum(1 / noise, xp.minimum(df, _FEWEST_DF_BY_SKEW)))
 
     def jointly(self, contrasts: Values, kind: str) -> Student:
         factor, df = self.joint(contrasts, contrasts)
@@ -177,7 +187,7 @@ class FromModel(OfLoss):
     def _rows(self) -> FromClusters:
         assert self.contradiction is not None
         leverage = self.contradiction.leverage
-        return FromClusters(leverage.clusters, self.sensitivity, leverage)
+        return FromClusters(leverage.clusters, self.sensitivity, self.covariance, leverage)
 
     @property
     def _understatement(self) -> Array:

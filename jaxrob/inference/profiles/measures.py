@@ -32,7 +32,7 @@ class Along:
     at_estimate: bool = field(metadata={"static": True})  # whether K and J stay there
 
     @classmethod
-    def of(cls, measure: Measure, at_estimate: bool) -> "Along":
+    def of(cls, measure: Measure, at_estimate: bool) -> Along:
         """With the measure as a plain number, which JAX takes as an argument."""
         return cls(int(measure), at_estimate)
 

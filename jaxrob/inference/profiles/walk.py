@@ -78,7 +78,7 @@ class Walk(NamedTuple):
     monotone: Array  # whether the loss has only risen
 
     @classmethod
-    def at_estimate(cls, solved: Solved) -> "Walk":
+    def at_estimate(cls, solved: Solved) -> Walk:
         """Before its first step. A fit that failed has no profile."""
         ending = first_that_holds({Ending.ARRIVED: solved.converged}, Ending.LOST)
         estimate = Point(jnp.zeros(()), solved.eta, solved.value, jnp.zeros(()))
@@ -107,7 +107,7 @@ class _Bracket(NamedTuple):
     excess: Array  # over the level at the far end
     has_just_crossed: Array
 
-    def updated(self, here: Point, excess: Array, moved: Array, crossed: Array) -> "_Bracket":
+    def updated(self, here: Point, excess: Array, moved: Array, crossed: Array) -> _Bracket:
         """By Anderson and Björck's rule, an end that has stayed twice loses weight."""
         same_end_again = (moved | crossed) & (crossed == self.has_just_crossed)
         progress = 1 - excess / jnp.where(crossed, self.excess, -self.shortfall)

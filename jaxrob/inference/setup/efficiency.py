@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
+lazy from scipy.optimize import brentq
 
 from jaxrob import scores
 from jaxrob.inference.kernels import kernel
@@ -25,9 +26,8 @@ from jaxrob.scores.rules import Rule, Tsallis, TsallisToChoose
 
 # This rule is the likelihood to within 1e-11, and needs no program of its own.
 LIKELIHOOD_GAMMA = 1 + 1e-6
-_LARGEST_GAMMA = 2.0  # Brier's rule; beyond it the estimates are unstable
 _GAMMA_TOLERANCE = 1e-9
-_CANDIDATES = np.r_[1.01, np.linspace(1.05, _LARGEST_GAMMA, 20)]
+_CANDIDATES = np.r_[1.01, np.linspace(1.05, TsallisToChoose.largest, 20)]
 # The first of these that has a minimum is the pilot. One that stands for the truth is more robust.
 _PILOTS_FOR_EFFICIENCY = (1.25, 1.1)
 _PILOTS_FOR_ERROR = (1.5, 1.25, 1.1)
@@ -73,17 +73,15 @@ def choose_gamma(
         errors = [_squared_error(fitted(gamma, pilot.eta), pilot, slopes) for gamma in _CANDIDATES]
         return Tsallis(float(_CANDIDATES[np.argmin(errors)]))
 
-    from scipy.optimize import brentq
-
     best = _variances(scored(LIKELIHOOD_GAMMA), theta, slopes)
 
     def surplus(gamma: float) -> float:
         least = np.min(best / _variances(scored(gamma), theta, slopes))
         return float(np.nan_to_num(least) - wish.efficiency)
 
-    if surplus(_LARGEST_GAMMA) > 0:
-        return scores.tsallis(_LARGEST_GAMMA)
-    return scores.tsallis(brentq(surplus, LIKELIHOOD_GAMMA, _LARGEST_GAMMA, xtol=_GAMMA_TOLERANCE))
+    if surplus(wish.largest) > 0:
+        return scores.tsallis(wish.largest)
+    return scores.tsallis(brentq(surplus, LIKELIHOOD_GAMMA, wish.largest, xtol=_GAMMA_TOLERANCE))
 
 
 def _squared_error(solved: Solved, pilot: Solved, slopes: NDArray) -> float:

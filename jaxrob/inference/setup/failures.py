@@ -85,7 +85,7 @@ def _require_finite_start(objective: Objective, evidence: _Evidence, rows: pd.In
         f"The gradient of the {objective.noun}": evidence.slopes,
     }
     for what, values in parts.items():
-        broken = ~np.isfinite(values.reshape(len(values), -1))[: len(labels)].all(axis=1)
+        broken = ~np.isfinite(np.reshape(values, (len(values), -1)))[: len(labels)].all(axis=1)
         if np.any(broken):
             count = f"{broken.sum()} of {len(labels)} {objective.units.noun}s"
             where = f"{count} (the first at row {labels[broken.argmax()]})"

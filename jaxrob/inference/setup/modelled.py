@@ -48,7 +48,7 @@ class Traits(NamedTuple):
     normalised: bool
 
     @classmethod
-    def of(cls, dist: Any) -> "Traits":
+    def of(cls, dist: Any) -> Traits:
         """Of any object with ``log_prob``."""
         support = getattr(dist, "support", None)
         ends = None
@@ -81,7 +81,7 @@ class Modelled:
     shapes: PyTree  # of the distribution, if it is a pytree
 
     @classmethod
-    def of(cls, model: Function, response: str, examples: tuple[PyTree, PyTree]) -> "Modelled":
+    def of(cls, model: Function, response: str, examples: tuple[PyTree, PyTree]) -> Modelled:
         """Look at what ``model(θ, row)`` returns. One of the package's own needs no trace."""
         if isinstance(model, Partial):
             shapes = evaluate.eval_shape(model, *examples)

@@ -8,6 +8,7 @@ of χ² whatever v is. The refits show which χ², and the interval inverts it.
 import jax
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.special import ndtri
 
 from jaxrob.mixed.analysis.leverage import classical_inverse
 from jaxrob.mixed.kernels.kernel import Prepared, Solved
@@ -55,8 +56,6 @@ def deviation_interval(
     draws: NDArray, estimate: float, noise: float, singular: float, alpha: float
 ) -> NDArray:
     """For a standard deviation. By Wilson and Hilferty, the cube root of χ² is normal."""
-    from scipy.special import ndtri
-
     total = estimate**2 + noise
     draws = np.sort(draws)
     roots = np.cbrt((draws**2 + noise) / total)

@@ -27,7 +27,7 @@ class Names:
     patterns: tuple[Pattern | None, ...]
 
     @classmethod
-    def of(cls, frame: Frame, term_order: tuple[int, ...]) -> "Names":
+    def of(cls, frame: Frame, term_order: tuple[int, ...]) -> Names:
         """``term_order`` has the formula's term for each of the kernels'."""
         terms = [frame.terms[i] for i in term_order]
         groups = tuple(

@@ -34,7 +34,7 @@ class Influence:
     cooks_distance: pd.Series
 
     @classmethod
-    def of(cls, changes: NDArray, solved: Solved, names: list[str], index: pd.Index) -> "Influence":
+    def of(cls, changes: NDArray, solved: Solved, names: list[str], index: pd.Index) -> Influence:
         """Label changes in the whitened coefficients, and measure them against the covariance."""
         scaled = np.linalg.lstsq(solved.whitened_covariance, np.nan_to_num(changes).T)[0].T
         distances = np.sum(changes * scaled, axis=1) / len(names)
@@ -97,7 +97,7 @@ class Clustering(NamedTuple):
     parents: list[Array | None]  # for each term, the cluster of each level, or None if they cross
 
     @classmethod
-    def of(cls, prepared: Prepared, clusters: NDArray) -> "Clustering":
+    def of(cls, prepared: Prepared, clusters: NDArray) -> Clustering:
         """From a code for each of the user's rows, numbered from 0."""
         layout = prepared.problem.layout
         real = slice(len(clusters))

@@ -39,7 +39,7 @@ class Clusterings(NamedTuple):
     removed: list[Clustering]  # and of an even number
 
     @classmethod
-    def of(cls, prepared: Prepared, groupings: list[Grouping]) -> "Clusterings":
+    def of(cls, prepared: Prepared, groupings: list[Grouping]) -> Clusterings:
         """Lay them out for the kernels."""
         factors = [Clustering.of(prepared, grouping.codes) for grouping in groupings]
         for grouping, factor in zip(groupings, factors, strict=True):

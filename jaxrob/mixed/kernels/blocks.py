@@ -50,7 +50,7 @@ class Layout:
         """Where each factor of the root lies in it."""
         factors = range(self.root, self.fixed + 1)
         ends = list(accumulate(self.counts[f] * self.columns[f].shape[1] for f in factors))
-        return dict(zip(factors, map(slice, [0, *ends], ends), strict=False))
+        return dict(zip(factors, map(slice, [0, *ends], ends, strict=False), strict=False))
 
     @property
     def is_dense(self) -> bool:
@@ -150,7 +150,7 @@ def cross_products(layout: Layout, weights: Array) -> Blocks:
 
 def scale(covariances: list[Array], loads: Effects) -> Effects:
     """The effects b = Σa."""
-    return [*map(matmul, covariances, loads), loads[-1]]
+    return [*map(matmul, covariances, loads, strict=False), loads[-1]]
 
 
 def _scale_root(layout: Layout, covariances: list[Array], root: Array) -> Array:

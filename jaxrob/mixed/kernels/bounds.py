@@ -68,7 +68,7 @@ def bounds_for(psi: Psi, scale_psi: Psi, size: int) -> Bounds:
     weight = bounds.weight(squared)
     slope = mass @ (squared * weight) / size
     kappas = np.array([1.0] + [find_kappa(bounds, rank) for rank in range(1, size + 1)])
-    above, below = bounds.scale_weights(squared, kappas[-1], size)
+    above, below = bounds.scale_weights(squared, np.asarray(kappas[-1]), size)
     # By Stein's identity, the slope of the scale equation in the log variance.
     scale_slope = mass @ ((above * squared - size * below) * (squared - size)) / (2 * size)
     return replace(

@@ -135,7 +135,9 @@ def tangents(
     problem: Problem, covariances: list[Array], x: Array, loads: list[Array]
 ) -> tuple[Tangent, list[Tangent]]:
     """The exact linear models at residuals ``x`` and each term's ``loads``, both over σ."""
-    return _row_tangent(problem, x), list(map(_level_tangent, problem.terms, covariances, loads))
+    return _row_tangent(problem, x), list(
+        map(_level_tangent, problem.terms, covariances, loads, strict=True)
+    )
 
 
 def factorise(
@@ -175,7 +177,7 @@ def _solve_linear(
     def guided(loads: Effects) -> Effects:
         fitted = layout.predict(blocks.scale(problem.by_factor(covariances), loads))
         *pull, fixed = layout.gather(slopes[:, None] * fitted)
-        forces = map(jnp.add, pull, map(matmul, priors, loads))
+        forces = map(jnp.add, pull, map(matmul, priors, loads, strict=True), strict=True)
         return blocks.solve(layout, guide, [*forces, fixed])
 
     found, left = least_residual(
@@ -234,7 +236,7 @@ def _step(
 ) -> Solution:
     """Balance the linear models of the last forces, and then see how well they predicted."""
     layout = problem.layout
-    curvatures = list(map(_level_curvature, covariances, last.levels))
+    curvatures = list(map(_level_curvature, covariances, last.levels, strict=True))
     pull = layout.gather(problem.weighted(_row_force(last.rows, last.residuals / sigma))[:, None])
     imbalance = []
     for term, level, curvature in zip(problem.terms, last.levels, curvatures, strict=True):

@@ -37,7 +37,7 @@ class Prepared(NamedTuple):
         """Whether each response decides its own design weights. A redescending ψ needs none."""
         return self.pilot is not None and not self.problem.bounds.psi.redescends
 
-    def as_solved(self, solved: "Solved") -> "Prepared":
+    def as_solved(self, solved: Solved) -> Prepared:
         """With the design weights that a fit has given its rows."""
         return self._replace(problem=replace(self.problem, design_weights=solved.design_weights))
 
@@ -71,7 +71,7 @@ class Solved(NamedTuple):
         """The standard errors of β."""
         return self.cov_beta.diagonal(axis1=-2, axis2=-1) ** 0.5
 
-    def masked(self) -> "Solved":
+    def masked(self) -> Solved:
         """With NaN for the estimates of a fit that failed."""
 
         def mask(values: Array) -> Array:

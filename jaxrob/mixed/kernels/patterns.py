@@ -43,9 +43,7 @@ class Patterned(Structure):
     whitening: Array  # the kernels' effects are this times the user's over their deviations
 
     @classmethod
-    def of(
-        cls, transform: NDArray, pattern: str, equal: bool, times: Sequence[float]
-    ) -> "Patterned":
+    def of(cls, transform: NDArray, pattern: str, equal: bool, times: Sequence[float]) -> Patterned:
         """For effects that are ``transform`` times the kernels'."""
         whitening = np.linalg.inv(transform)
         lengths = np.linalg.norm(whitening, axis=0)

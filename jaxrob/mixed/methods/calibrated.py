@@ -40,7 +40,7 @@ class Calibrated(Method):
     effects: list[Array]  # (levels, size, draws) for each term
 
     @classmethod
-    def draw(cls, problem: Problem, seed: int) -> "Calibrated":
+    def draw(cls, problem: Problem, seed: int) -> Calibrated:
         """Draw once, for every value of the covariances."""
         generator = np.random.default_rng(seed)
         rows = len(problem.real)
@@ -82,7 +82,9 @@ class Calibrated(Method):
             _excesses(problem, spectra, evaluation.expected, loads, residuals(loads))
             for loads in (robust, plain)
         )
-        return replace(evaluation, biases=list(map(jnp.subtract, with_bounds, without)))
+        return replace(
+            evaluation, biases=list(map(jnp.subtract, with_bounds, without, strict=True))
+        )
 
 
 def _bounded_step(

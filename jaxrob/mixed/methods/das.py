@@ -78,7 +78,7 @@ class DasTau(DasVar):
     terms: list[TauTable]
 
     @classmethod
-    def tabulate(cls, problem: Problem) -> "DasTau":
+    def tabulate(cls, problem: Problem) -> DasTau:
         """Look up the integrals for the problem's bounds."""
         return cls(tau_table(problem.bounds), [tau_table(term.bounds) for term in problem.terms])
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.special import chdtrc, chdtri
 
 from jaxrob.formulas.variables import Numeric
 from jaxrob.mixed.setup.frame import Frame
@@ -27,8 +28,6 @@ def leverage_weights(frame: Frame) -> NDArray:
 
     Factors do not count, nor do covariates with two values or one value in most rows.
     """
-    from scipy.special import chdtri
-
     numeric = (column for variable in _numeric_variables(frame) for column in variable.values.T)
     columns = [column for column in numeric if _has_three_values(column) and _spread(column) > 0]
     if not columns:
@@ -46,8 +45,6 @@ class Remote(NamedTuple):
 
 def find_remote(frame: Frame, order: NDArray) -> Remote | None:
     """None if the covariates are as a normal sample's. ``order`` sorts the rows by their design."""
-    from scipy.special import chdtrc, chdtri
-
     columns = list(filter(_has_three_values, _one_column_for_each_covariate(frame)))
     if not columns:
         return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+lazy from scipy.optimize import brentq
 
 from jaxrob.checks import require_choice
 from jaxrob.mixed.kernels.bounds import Bounds, bounds_for, find_kappa
@@ -42,7 +43,7 @@ class Tuning:
     )
 
     @classmethod
-    def read(cls, psi: Any, targets: Any, groups: Collection[str]) -> "Tuning":
+    def read(cls, psi: Any, targets: Any, groups: Collection[str]) -> Tuning:
         """Check `fit_mixed`'s arguments."""
         if not callable(psi):
             psi = _NAMED[require_choice("psi", psi, _NAMED)]
@@ -102,7 +103,6 @@ def _tuned(psi: Psi, target: str | float, size: int) -> Bounds:
 
 def _reach(psi: Psi, efficiency: Callable[[Psi], float], target: float) -> Psi:
     """``psi`` with the constant that gives it the target efficiency."""
-    from scipy.optimize import brentq
 
     def surplus(k: float) -> float:
         return efficiency(replace(psi, k=k)) - target

@@ -27,7 +27,7 @@ benchmark: $(VENV)/.tables
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
 
 $(VENV)/.tables: $(VENV)/.installed

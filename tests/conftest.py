@@ -19,3 +19,4 @@ def shared_compilations(tmp_path_factory, worker_id):
     run = tmp_path_factory.getbasetemp()
     run = run if worker_id == "master" else run.parent
     jax.config.update("jax_compilation_cache_dir", str(run / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+import pytest
 
 import jaxrob
 from jaxrob import datasets, families, scores
@@ -86,3 +87,14 @@ def compilations():
         yield seen
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def slow_except(cases, *quick):
+    """Parameters, of which only those at the places ``quick`` run in every test run."""
+    return [
+        pytest.param(
+            *(case if type(case) is tuple else [case]),
+            marks=[] if place in quick else pytest.mark.slow,
+        )
+        for place, case in enumerate(cases)
+    ]

@@ -10,6 +10,7 @@ from traitlets.config import Config
 FOLDER = Path(__file__).parent.parent / "notebooks"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_draws_the_plots_that_it_has_saved(path, monkeypatch, tmp_path):
     def plots():

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import betainc, gammaincc, gammaln
+from jax.scipy.special import betainc, gammaincc, gammaln, ndtr
 
 from jaxrob.families.base import Distribution, sample_shape_of
 from jaxrob.numerics.arrays import AnyArray
@@ -15,6 +15,7 @@ from jaxrob.numerics.quadrature import count_ramp
 from jaxrob.numerics.roots import bisect
 
 _NEGLIGIBLE_LOG = 32.0
+_FADE = 12.0  # standard deviations across the support, which leave 1e-9 at its far end
 
 
 class Discrete(Distribution):
@@ -283,6 +284,21 @@ class BetaBinomial(Discrete):
         mean, deviation = self.bulk()
         reach = 8 * deviation + 25 * (1 + self.total / self.shape)
         return mean - reach, mean + reach
+
+    def _cells(self) -> tuple[Array, Array, Array]:
+        """Neither end's masses are smooth, so strides grow from each and fade at the other."""
+        values, widths, masses = super()._cells()
+        mirrored = BetaBinomial(self.total, -self.logit, self.shape)
+        failures, other_widths, other_masses = Discrete._cells(mirrored)
+
+        def faded(counts: Array) -> Array:
+            return ndtr(_FADE * (0.5 - counts / jnp.maximum(self.total, 1.0)))
+
+        return (
+            jnp.concatenate([values, self.total - failures]),
+            jnp.concatenate([widths, other_widths]),
+            jnp.concatenate([faded(values) * masses, faded(failures) * other_masses]),
+        )
 
     @property
     def _beta_shapes(self) -> tuple[AnyArray, AnyArray]:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -95,7 +96,8 @@ class FormulaFit(Replicable):
         prediction = self._prediction(data, also=counts.columns if counts else ())
         response = self._response
         if counts is not None:
-            response = BinomialResponse(response.link, counts.trials(prediction.rows.table))
+            assert isinstance(response, BinomialResponse)
+            response = replace(response, trials=counts.trials(prediction.rows.table))
         errors = self._coefficients.errors(prediction.rows.matrix)
         return prediction.intervals(errors, self._coefficients, response, kind, alpha, scale)
 

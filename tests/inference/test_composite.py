@@ -160,6 +160,7 @@ def test_a_single_series_needs_a_sampler():
         fit.test({"phi": 0.5}, "empirical")
 
 
+@pytest.mark.slow
 def test_weighted_components_have_their_own_scaling():
     """Weighing every component by 5 changes H and M by different factors, and no test."""
     tests = [

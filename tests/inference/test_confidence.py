@@ -31,6 +31,7 @@ def test_everything_is_read_off_one_distribution(fit):
     assert x[y.argmin()] == cd.median and x.min() < low and y.max() > 0.99
 
 
+@pytest.mark.slow
 def test_a_function_of_the_parameters_equals_a_reparametrised_model(fit):
     other = jaxrob.fit(
         lambda p, row: families.Normal(p["a"] + p["effect"] * p["sigma"] * row["x"], p["sigma"]),
@@ -107,6 +108,7 @@ def test_derivatives_match_finite_differences(fit):
     assert_allclose(jax.grad(results)(np.zeros(3)), expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_p_values_agree_with_intervals_beyond_a_ridge():
     fit = jaxrob.models.regression("log.light ~ log.Te", jaxrob.datasets.stars_cyg())
     cd, values = fit.confidence("log.Te"), np.linspace(-2, 2.5, 46)
@@ -130,6 +132,7 @@ def test_a_score_test_does_not_forgive_a_far_null(fit):
         assert pvalue < 1e-3
 
 
+@pytest.mark.slow
 def test_an_interval_goes_on_where_a_branch_of_minima_ends():
     """In small samples the spherical score often has two minima in σ, and one of them vanishes."""
 

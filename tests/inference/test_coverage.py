@@ -127,7 +127,7 @@ def test_unequal_variances():
     assert covered("unequal", simulate(noise(300) * (0.5 + data.x0.abs().to_numpy()))[0]) >= 0.93
 
 
-@pytest.mark.parametrize("size", [2, 6, 10])
+@pytest.mark.parametrize("size", [2, 6, 30])
 def test_fifteen_clusters_with_no_sampler(size):
     rng = np.random.default_rng(4)
     draws = (rng.normal(size=(COUNT, 15, 1)) + rng.normal(size=(COUNT, 15, size))) / 2**0.5

@@ -9,13 +9,14 @@ from scipy.optimize import minimize
 
 import jaxrob
 from jaxrob import FitError, families, scores
-from tests.helpers import LINE_INIT, compilations, fit_line, line, line_data
+from tests.helpers import LINE_INIT, compilations, fit_line, line, line_data, slow_except
 
 
 def spherical(dist, y):
     return -jnp.exp(dist.log_prob(y)) / jnp.sqrt(dist.power_integral(2.0))
 
 
+@pytest.mark.slow
 def test_the_spherical_rule_fits_clean_samples():
     fits = [fit_line(line_data(seed), score=spherical) for seed in range(100)]
     estimates = np.array([fit.params for fit in fits])
@@ -32,7 +33,7 @@ def test_the_spherical_rule_fits_clean_samples():
         assert_allclose(estimate, direct.x, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["number", "array", "jitted"])
+@pytest.mark.parametrize("kind", slow_except(["number", "array", "jitted"], 2))
 def test_a_rule_that_reads_an_outer_variable_is_never_stale(kind):
     gammas = np.zeros(2)
 
@@ -76,6 +77,7 @@ def test_far_outliers_are_ignored(value):
     assert_allclose(fit_line(data).params, [1, 2, 0.5], atol=0.2)
 
 
+@pytest.mark.slow
 def test_rejected_leverage_points_are_not_information():
     data = line_data(rows=100)
     data.loc[:4, "x"] = 10.0

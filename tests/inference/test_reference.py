@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 
 import jaxrob
 from jaxrob import families, scores
-from tests.helpers import fit_line, line_data, reference, table
+from tests.helpers import fit_line, line_data, reference, slow_except, table
 
 CASES = reference("scoring")
 
@@ -69,7 +69,7 @@ def highest_root(case, data, at_estimate):
     return max(*roots, -optimize.minimize_scalar(lambda at: -root(at), bounds=near).fun)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", slow_except(CASES, 0, 1, 2, 6, 7, 8, 10))
 def test_agrees_with_hand_derived_values(name):
     case = CASES[name]
     model, data, init = setting(name, case["params"])
@@ -77,6 +77,10 @@ def test_agrees_with_hand_derived_values(name):
     fit = jaxrob.fit(
         model, data, response=data.columns[-1], score=rule, init=init, information="expected"
     )
+    if (
+        name == "starsCYG_1.25"
+    ):  # the stored values are at the lowest minimum, which fits the giants
+        (fit,) = fit.rivals
 
     assert_allclose(
         [*fit.params, *fit.bse, fit.loss], [*case["estimate"], *case["se"], case["S"]], rtol=1e-5
@@ -101,6 +105,7 @@ def test_agrees_with_hand_derived_values(name):
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bare", [False, True])
 def test_k_and_j_equal_their_closed_forms(bare):
     def model(p, row):

@@ -18,6 +18,7 @@ def fit_sample(family, y, init, **options):
     return jaxrob.fit(lambda p, row: family(**p), {"y": y}, response="y", init=init, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [scores.tsallis, scores.pseudo_spherical])
 def test_a_power_rule_tends_to_the_likelihood(rule):
     near, limit = fit_line(score=rule(1 + 1e-11)), fit_line(score=scores.log)
@@ -39,6 +40,7 @@ def test_gamma_from_the_data():
     assert clean.score.gamma < 1.2 < fit_line(data, score=scores.tsallis("auto")).score.gamma
 
 
+@pytest.mark.slow
 def test_numpyro_equals_the_built_in_family():
     ours, theirs = (
         fit_sample(family, table("los").y, SHAPE_RATE, score=scores.tsallis(1.25))

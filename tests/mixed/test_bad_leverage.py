@@ -39,6 +39,7 @@ def test_one_mistyped_covariate_is_as_good_as_left_out(draw, typo):
     assert fit.design_weights[3] < 1e-6 and (fit.design_weights.drop(3) > 0.99).all()
 
 
+@pytest.mark.slow
 def test_what_follows_from_the_fit_does_without_that_row_too():
     data = sloped()
     fit, rest = fit_mixed(FORMULA, spoiled(data, 3, 999)), fit_mixed(FORMULA, data.drop(3))
@@ -52,6 +53,7 @@ def test_what_follows_from_the_fit_does_without_that_row_too():
     assert_allclose(fit.bootstrap(300, kind="wild").params.std(), fit.bse, rtol=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [5, 10, 100])
 def test_a_cluster_of_bad_leverage_is_withstood(place):
     data = sloped()
@@ -69,6 +71,7 @@ def test_good_leverage_keeps_its_weight_beside_bad():
     assert (fit.design_weights[:5] == 1).all() and (fit.design_weights[[50, 60]] < 1e-6).all()
 
 
+@pytest.mark.slow
 def test_each_refit_screens_its_own_response_in_any_order_and_units():
     good = sloped()
     good.loc[3, ["x", "y"]] = 30, good.y[3] + 0.7 * (30 - good.x[3])

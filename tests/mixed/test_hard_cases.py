@@ -160,6 +160,7 @@ def test_intervals_cover(name, share):
         assert (relative <= ([1.1, 1.0, 0.8] if name == "crossed" else 0.8)).all()
 
 
+@pytest.mark.slow
 def test_uncorrelated_slopes_in_calendar_years():
     data = grouped(20, 8, 2.0).assign(x=lambda d: d.x + 2010)
     ours, joint = (

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from jaxrob import ConvergenceWarning, FitError, datasets, fit_mixed
 from jaxrob.mixed.kernels import kernel, solver
 from jaxrob.scores.psi import Identity
-from tests.helpers import SLEEP, deviations, grouped
+from tests.helpers import SLEEP, deviations, grouped, slow_except
 
 ROBUST = ["calibrated", "DAStau", "DASvar"]
 METHODS = [*ROBUST, "REML"]
@@ -57,6 +57,7 @@ def test_without_bounds_the_calibrated_method_is_reml():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "deviation"), [(2, 0.7), (4, 0.3), (4, 0.5), (10, 0.3)])
 def test_calibrated_is_consistent_for_weak_components(size, deviation):
     data = grouped(60_000 // size, size, deviation)
@@ -104,7 +105,7 @@ def test_boundaries_are_reached_exactly_and_flagged(method):
         ).all()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", slow_except(METHODS, 0))
 @pytest.mark.parametrize("term", ["(1 | g)", "(x | g)"])
 def test_huge_variances_and_a_far_group(method, term):
     formula = f"y ~ x + {term}"
@@ -120,6 +121,7 @@ def test_huge_variances_and_a_far_group(method, term):
         assert deviations(far)[1] < 2 and far.group_weights["g"].loc[2].max() < 1e-3
 
 
+@pytest.mark.slow
 def test_levels_of_one_row_under_a_random_slope():
     rng = np.random.default_rng(0)
     g = np.repeat(np.arange(900), rng.choice([1, 1, 6], 900))

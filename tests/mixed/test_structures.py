@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from jaxrob import datasets, fit_mixed
-from tests.helpers import deviations, grouped
+from tests.helpers import deviations, grouped, slow_except
 
 SIZE = 4
 LAGS = np.abs(np.subtract(*np.indices((SIZE, SIZE))))
@@ -74,6 +74,7 @@ def test_diag_is_the_double_bar_under_reml():
     assert_allclose(block.df, scalars.df, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_robust_series_with_outliers():
     truth = matrix("ar1", [2] * SIZE, 0.7)
     data = series(truth, groups=400)
@@ -125,7 +126,9 @@ def series_fit(data, times="C(t)"):
 
 @pytest.mark.parametrize(
     ("times", "rho"),
-    [([1, 2, 4, 8, 12], 0.8), ([0, 1, 3, 4, 6], -0.6), ([0, 0.01, 1.5, 2.2, 6], 0.7)],
+    slow_except(
+        [([1, 2, 4, 8, 12], 0.8), ([0, 1, 3, 4, 6], -0.6), ([0, 0.01, 1.5, 2.2, 6], 0.7)], 0
+    ),
 )
 def test_a_series_has_its_real_lags_in_any_unit(times, rho):
     data = timed_series(times, rho)

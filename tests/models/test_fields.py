@@ -4,14 +4,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
-from scipy.spatial import distance_matrix
+from scipy.spatial.distance import cdist
 
 from jaxrob import composite, models
 from jaxrob.inference.kernels.expectation import Simulation
 
 RNG = np.random.default_rng(0)
 PLACES = RNG.random((150, 2))
-GAPS = distance_matrix(PLACES, PLACES)
+GAPS = cdist(PLACES, PLACES)
 FIELD = pd.DataFrame(PLACES, columns=["east", "north"])
 FIELD["y"] = RNG.multivariate_normal(FIELD["east"], np.exp(-GAPS / 0.1) + 0.3 * np.eye(150))
 OPTIONS = {"coordinates": ["east", "north"], "distance": 0.15}

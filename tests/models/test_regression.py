@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from jaxrob import ConvergenceWarning, FitError, models, monte_carlo, scores
-from tests.helpers import fit_line, line_data, table
+from tests.helpers import fit_line, line_data, slow_except, table
 
 
 def glm_data(family, rows=400):
@@ -31,7 +31,7 @@ THEIRS = {
 }
 
 
-@pytest.mark.parametrize("family", THEIRS)
+@pytest.mark.parametrize("family", slow_except(THEIRS, 0))
 def test_the_log_score_is_a_glm_and_the_default_is_robust(family):
     data = glm_data(family)
     fit = models.regression("y ~ f + x", data, family=family, score=scores.log)
@@ -72,6 +72,7 @@ def test_prediction_with_an_offset_and_a_missing_value():
     assert_allclose(fit.resid, data.y - fit.params["Intercept"] - fit.params["x"] * data.x)
 
 
+@pytest.mark.slow
 def test_intervals_cover_with_bad_leverage_points():
     data = line_data(rows=100)
     x = data.x.to_numpy().copy()
@@ -86,6 +87,7 @@ def test_intervals_cover_with_bad_leverage_points():
     assert (coverage >= 0.92).all(), coverage
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["y ~ 1", "y ~ x"])
 def test_small_clean_samples_do_not_collapse(formula):
     fit = models.regression(formula, line_data(rows=10))
@@ -97,6 +99,7 @@ def test_small_clean_samples_do_not_collapse(formula):
     assert batch.converged.all() and near.sum(axis=1).min() >= 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", [0, 1e6])
 def test_large_data_with_a_rare_level_and_leverage(origin):
     data = line_data(rows=30_000).assign(rare=lambda d: d.index % 10_000 == 7001)
@@ -138,6 +141,7 @@ def test_data_with_no_estimate(y, options, message):
         models.regression("y ~ x", {"x": X, "y": y}, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["logistic", "poisson"])
 @pytest.mark.parametrize("level", ["a", "b"])
 def test_a_level_that_separates_leaves_the_others_their_intervals(family, level):
@@ -157,6 +161,7 @@ def test_a_level_that_separates_leaves_the_others_their_intervals(family, level)
             ask()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("score", [scores.log, scores.tsallis(1.3)])
 def test_no_separated_refit_converges(score):
     rng = np.random.default_rng(0)
@@ -168,6 +173,7 @@ def test_no_separated_refit_converges(score):
     assert not fit.refit(np.vstack([complete, partial])).converged.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("terms", "origin"),
     [("u", 20240101), ("u", 1.7e9), ("u + I(u^2) + I(u^3)", 2000), ("f * u", 2e7)],
@@ -187,6 +193,7 @@ def test_a_far_origin_changes_nothing(terms, origin):
     assert_allclose(far.refit([data.y]).params.iloc[0], far.params, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_whitening_is_hidden_from_the_user():
     data = line_data().assign(x=lambda d: d.x + 100)
     fit = models.regression("y ~ x", data, score=scores.tsallis(1.25), restricted=False)

@@ -47,6 +47,7 @@ def test_a_new_share_of_successes_has_the_spread_of_its_trials():
     assert_allclose(new.loc[1, ends], mean[ends], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_default_rejects_a_row_whose_counts_are_swapped():
     row = (DATA.n * DATA.x.abs()).argmax()
     swapped = DATA.copy()

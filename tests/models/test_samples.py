@@ -9,6 +9,7 @@ from jaxrob import models, scores
 from tests.helpers import reference, table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("score", "cleaned", "published"),
     [
@@ -28,6 +29,7 @@ def test_the_published_lymphoma_intervals(score, cleaned, published):
         assert fit.score.gamma == pytest.approx(1.1971937418, rel=1e-7)
 
 
+@pytest.mark.slow
 def test_two_samples_agree_with_hand_derived_values():
     data, case = table("ozone_may_aug"), reference("scoring")["ozone_1.25"]
     august, may = (data.iloc[:, -1][data.Month == month] for month in (8, 5))
@@ -40,6 +42,7 @@ def test_two_samples_agree_with_hand_derived_values():
     assert models.two_sample(august, may).efficiency("difference") == pytest.approx(0.9)
 
 
+@pytest.mark.slow
 def test_neither_sample_collapses_however_small_beside_the_other():
     rng = np.random.default_rng(0)
     fit = models.two_sample(rng.normal(size=10), rng.normal(size=200))

@@ -113,6 +113,7 @@ def test_a_bootstrap_reference_from_resamples_is_the_studentised_test():
     assert abs(fit.test({"mean": null}, "wald").pvalue - expected) > 0.015
 
 
+@pytest.mark.slow
 def test_a_bootstrap_does_not_turn_bad_leverage_points_into_information():
     fit = jaxrob.models.regression("log.light ~ log.Te", datasets.stars_cyg())
     assert_allclose(fit.bootstrap(300).params.std(), fit.bse, rtol=0.2)

@@ -16,7 +16,7 @@ import jaxrob
 from jaxrob import models, scores, studies
 from jaxrob.studies import Custom, Scenario
 from jaxrob.studies.applying import Trials
-from tests.helpers import grouped, line_data
+from tests.helpers import grouped, line_data, slow_except
 
 LINE = line_data(rows=30)
 
@@ -42,6 +42,7 @@ def replicates(study, method):
     return study.replicates.query(f"method == '{method}'").iloc[:, 4:].to_numpy()
 
 
+@pytest.mark.slow
 def test_a_method_that_changes_the_data_gives_its_own_results():
     seen, before = [], LINE.copy()
 
@@ -110,7 +111,7 @@ SAME = {
 }
 
 
-@pytest.mark.parametrize(("method", "data", "target"), SAME.values(), ids=SAME)
+@pytest.mark.parametrize(("method", "data", "target"), slow_except(SAME.values(), 0), ids=SAME)
 def test_the_batch_and_python_agree(method, data, target):
     assert Trials(data, [method], None).is_batched(method)
     methods = {"batch": method, "python": in_python(method)}
@@ -165,6 +166,7 @@ def test_a_loss_with_two_minima_starts_from_its_init():
     assert_allclose(study.replicates["estimate"], -0.5, atol=0.2)
 
 
+@pytest.mark.slow
 def test_separated_replicates_keep_the_targets_that_they_determine():
     data = LINE.assign(rare=LINE.index < 2, y=LINE.index % 2)
 

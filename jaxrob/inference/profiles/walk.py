@@ -190,7 +190,7 @@ class _Route:
         target = self.origin + distance * self.direction
         # In a balanced design a minimum may split in two, and leave a saddle on the way between.
         jolt = _JOLT * self.errors * np.sin(np.arange(1, len(near.eta) + 1) ** 2)
-        start = jnp.where(state.was_lost, near.eta + jolt, near.eta)
+        start = jnp.where(state.was_lost & ~state.is_last_try, near.eta + jolt, near.eta)
         held = hold(profile.objective, profile.solved, profile.interest, start, target)
         here = Point(distance, held.eta, held.value, profile.size_at(held.eta, held.value))
 

@@ -177,7 +177,7 @@ def _solve_linear(
     def guided(loads: Effects) -> Effects:
         fitted = layout.predict(blocks.scale(problem.by_factor(covariances), loads))
         *pull, fixed = layout.gather(slopes[:, None] * fitted)
-        forces = map(jnp.add, pull, map(matmul, priors, loads, strict=True), strict=True)
+        forces = map(jnp.add, pull, map(matmul, priors, loads[:-1], strict=True), strict=True)
         return blocks.solve(layout, guide, [*forces, fixed])
 
     found, left = least_residual(

@@ -13,7 +13,9 @@ from jaxrob.inference.kernels.units import Function, frequencies_of
 from jaxrob.inference.setup.assembly import examples_of, with_information
 from jaxrob.inference.setup.modelled import Modelled
 from jaxrob.inference.setup.solving import FitParts, solve, solve_model
+from jaxrob.linear.design import Design
 from jaxrob.linear.left_sides import LeftSide
+from jaxrob.linear.responses import Response
 from jaxrob.linear.whitened import WhitenedDesign, linear_predictor
 from jaxrob.models.dispersion import Dispersion
 from jaxrob.models.predicting import Attempt, PredictingFit, allowing_separation
@@ -174,11 +176,7 @@ class _Regression:
         objective = with_information(replace(scored, has_init=False), None)
         solution = solve(objective, start, source, search=False)
         what = f"The fit allows for that, by a {wider.family.name} shape held at {shape:.3g}"
-        return wider._result(
-            solution,
-            self._overdispersed(dispersion.ratio, what),
-            shape,
-        )
+        return wider._result(solution, self._overdispersed(dispersion.ratio, what), shape)
 
     def _at_infinite_shape(self) -> PredictingFit | None:
         """The fit of counts that have no excess variance, if these have none."""
@@ -198,12 +196,15 @@ class _Regression:
         self, solution: FitParts, note: str | None = None, shape: float | None = None
     ) -> PredictingFit:
         """A ``shape`` is one that the solution lacks."""
-        response_of = self.family.response_of
         if note is not None:
             solution = solution._replace(source=replace(solution.source, notes=(note,)))
-        if shape is not None:
-            response = response_of(pd.Series({"shape": shape}), self.design)
-            response_of = lambda *_: response  # noqa: E731
+        family = self.family
+
+        def response_of(params: pd.Series, design: Design) -> Response:
+            return family.response_of(
+                params if shape is None else pd.Series({"shape": shape}), design
+            )
+
         infinite = ["shape"] if shape == np.inf else []
         return PredictingFit(solution, self.design, response_of, infinite)
 

@@ -78,6 +78,7 @@ def test_default_tests_hold_their_level_and_have_power(fit):
     assert false > 0.99
 
 
+@pytest.mark.slow
 def test_refit_estimator_and_a_new_fit_agree(fit):
     responses = np.array(fit.simulate(4, seed=2))
     responses[1, :5] += 30

@@ -46,6 +46,7 @@ def test_small_levels_get_welchs_standard_error_and_few_df():
     assert_allclose(ends, stats.ttest_1samp(data.y[300:], 0).confidence_interval(), rtol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", slow_except([8, 30], 0))
 def test_an_effect_for_each_cluster_leaves_the_slope_its_t_test(groups):
     data = grouped(groups, 6, 1.0)

@@ -41,6 +41,7 @@ def moments(p, y):
     return [y - p["mean"], (y - p["mean"]) ** 2 - p["variance"]]
 
 
+@pytest.mark.slow
 def test_equations_have_a_sandwich_and_a_profile_empirical_likelihood():
     fit = jaxrob.fit_equations(moments, Y + 1e6, init=MOMENTS_INIT)
     assert_allclose(fit.params - [1e6, 0], [Y.mean(), Y.var()], rtol=1e-8)

@@ -69,7 +69,7 @@ def highest_root(case, data, at_estimate):
     return max(*roots, -optimize.minimize_scalar(lambda at: -root(at), bounds=near).fun)
 
 
-@pytest.mark.parametrize("name", slow_except(CASES, 0, 1, 2, 6, 7, 8, 10))
+@pytest.mark.parametrize("name", slow_except(CASES, 0, 1, 2, 7, 8))
 def test_agrees_with_hand_derived_values(name):
     case = CASES[name]
     model, data, init = setting(name, case["params"])

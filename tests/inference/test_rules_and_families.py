@@ -81,6 +81,7 @@ def test_score_matching_needs_no_constant():
     assert_allclose(fit.params, np.linalg.inv(y.T @ y / 200).flat[[0, 3, 1]], rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_multivariate_normal_finds_outliers_that_no_margin_shows():
     y = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 200)
     y[:20] = 0.2 * y[:20] + [1.5, -1.5]

@@ -75,6 +75,7 @@ def test_nested_levels_and_new_fixed_levels():
         fit.predict(oats.assign(Variety="Rye"), random=False)
 
 
+@pytest.mark.slow
 def test_refit_estimator_and_a_new_fit_agree(data, fit):
     responses = fit.simulate(5, seed=1)
     batch, again = fit.refit(responses), fit_mixed(SLEEP, data.assign(Reaction=responses[3]))
@@ -113,6 +114,7 @@ def test_simulate_has_the_models_moments():
     assert (fit.simulate(3, params=params) == draws[:3]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["calibrated", pytest.param("DAStau", marks=pytest.mark.slow)])
 def test_the_gradient_matches_finite_differences(data, method):
     fit, y = fit_mixed(SLEEP, data, method=method), data.Reaction.to_numpy()

@@ -28,6 +28,7 @@ def test_every_statistic_agrees_with_hand_derived_values(fit, convention):
     assert_allclose(found["pvalue"], list(expected["p_values"].values()), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_defaults_are_the_published_ones(fit):
     assert_allclose(fit.params, REFERENCE["estimate"], rtol=1e-9)
     assert_allclose(-fit.loss, REFERENCE["pairwise_loglik_at_estimate"])

@@ -8,14 +8,15 @@ import sys
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.helpers import DATA, reference
+from tests.helpers import DATA, reference, slow_except
 from tests.pinned.cases import CASES, results_of
 
 OPTIMISED = """
 import json
+import sys
 from tests.pinned.cases import results_of
 
-print(json.dumps({name: results_of(name) for name in ("calibrated_slopes", "regression", "batch")}))
+print(json.dumps(results_of(sys.argv[1])))
 """
 
 
@@ -32,10 +33,10 @@ def test_a_fit_gives_its_stored_results(name):
     assert_pinned(name, results_of(name))
 
 
-def test_so_do_the_optimised_programs_that_users_get():
+@pytest.mark.parametrize("name", slow_except(["calibrated_slopes", "regression", "batch"], 0))
+def test_so_do_the_optimised_programs_that_users_get(name):
     """The other quick tests switch XLA's optimiser off, for their whole process."""
     environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
-    command = [sys.executable, "-c", OPTIMISED]
+    command = [sys.executable, "-c", OPTIMISED, name]
     printed = subprocess.check_output(command, cwd=DATA.parent.parent, env=environment)
-    for name, found in json.loads(printed).items():
-        assert_pinned(name, found)
+    assert_pinned(name, json.loads(printed))

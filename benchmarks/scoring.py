@@ -1,6 +1,7 @@
 """Times Tsallis regression beside delicatessen, and a confidence curve beside a SciPy loop.
 
-Both peers get hand-derived equations, start at least squares and search for no other minimum.
+Both peers get the published, unrestricted equations, derived by hand. They start at least squares,
+and search for no other minimum.
 """
 
 import numpy as np
@@ -56,14 +57,14 @@ def with_delicatessen(x, y):
 def regression(rows, columns):
     formula, data = table(rows, columns)
     x, y = matrices(data)
-    return lambda: models.regression(formula, data, score=RULE).params.iloc[
+    return lambda: models.regression(formula, data, score=RULE, restricted=False).params.iloc[
         1
     ], lambda: with_delicatessen(x, y)
 
 
 def batch(search):
     formula, data = table(100, 3)
-    fit, x = models.regression(formula, data, score=RULE), matrices(data)[0]
+    fit, x = models.regression(formula, data, score=RULE, restricted=False), matrices(data)[0]
     responses = fit.simulate(10_000)
     responses[:, :5] += 8
     return (
@@ -74,7 +75,7 @@ def batch(search):
 
 def curve():
     formula, data = table(100, 3)
-    fit, (x, y) = models.regression(formula, data, score=RULE), matrices(data)
+    fit, (x, y) = models.regression(formula, data, score=RULE, restricted=False), matrices(data)
     grid = fit.params["x1"] + fit.bse["x1"] * np.linspace(-4, 4, 200)
 
     def total(free, held):
@@ -91,7 +92,7 @@ def curve():
         return roots[0]
 
     expected = models.regression(formula, data, score=RULE, information="expected")
-    return lambda: expected.confidence("x1").root(grid)[0], loop
+    return lambda: expected.confidence("x1", reference="normal").root(grid)[0], loop
 
 
 JOBS = [

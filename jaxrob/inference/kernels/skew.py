@@ -18,9 +18,10 @@ MOST_CLUSTERS = 1024  # with more, even a quarter of the degrees of freedom make
 # The squared correlation of curvature and score counts from the first of these, and fully from the
 # second. Less may be chance.
 _IN_STEP = np.array([0.3, 0.6])
-# A correlation's score is a difference of two χ², whose curvatures add and so hide its skew. This
-# is what simulations of clusters of 2 to 10 call for.
-_OF_CORRELATION = 1.0
+# The curvature hides all the skew of a correlation, whose score is a difference of two χ². A
+# composite likelihood's many components steady it too. Both figures come from simulations.
+_IF_HIDDEN = 1.0
+_UNDERSTATED = 3.0
 
 
 def skews(objective: SumOfLosses, eta: Array, naive: Array) -> Array:
@@ -48,7 +49,9 @@ def skews(objective: SumOfLosses, eta: Array, naive: Array) -> Array:
     # Each parameter's profile, on the scale where it has no bounds.
     errors = jnp.sqrt(jnp.abs(jnp.diag(naive)))
     found = jax.lax.map(along, naive / errors[:, None] / objective.space.stretch(eta))
-    return jnp.maximum(found, _OF_CORRELATION * _is_correlation(objective))
+    if objective.is_composite:
+        found = jnp.clip(_UNDERSTATED * found, max=jnp.maximum(found, _IF_HIDDEN))
+    return jnp.maximum(found, _IF_HIDDEN * _is_correlation(objective))
 
 
 def _is_correlation(objective: SumOfLosses) -> NDArray:

@@ -91,7 +91,9 @@ def curve():
             roots.append(np.sqrt(2 * (found.fun - fit.loss) / nu))
         return roots[0]
 
-    expected = models.regression(formula, data, score=RULE, information="expected")
+    expected = models.regression(
+        formula, data, score=RULE, information="expected", restricted=False
+    )
     return lambda: expected.confidence("x1", reference="normal").root(grid)[0], loop
 
 

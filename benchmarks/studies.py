@@ -37,9 +37,11 @@ def auc_study(search, count=100_000):
         "contaminated": studies.Scenario(data, TRUTH, studies.shift(3.0, at=SIZES[0] - 1)),
     }
     methods = {
-        "likelihood root": studies.Interval(likelihood, nu="estimate"),
-        "Tsallis root": studies.Interval(tsallis, search=search, nu="estimate"),
-        "Tsallis Wald": studies.Interval(tsallis, search=search, pivot="wald", scale="logit"),
+        "likelihood root": studies.Interval(likelihood, nu="estimate", reference="normal"),
+        "Tsallis root": studies.Interval(tsallis, search=search, nu="estimate", reference="normal"),
+        "Tsallis Wald": studies.Interval(
+            tsallis, search=search, pivot="wald", scale="logit", reference="normal"
+        ),
     }
     return studies.run(scenarios, methods, count, targets="auc", intervals=None)
 

@@ -18,8 +18,9 @@ _NO_EXCESS = 1.5
 _EVIDENCE = 2.0  # standard errors of Pearson's ratio, from which an excess counts
 # In a small sample, a robust fit can hide an excess by rejecting its few widest rows.
 _SOME_REJECTED = 0.5
-_EVIDENCE_IF_REJECTING = 0.5
+_ENOUGH_IF_REJECTING = 1.2
 _MATTERS = 1.1  # a smaller ratio widens an interval by under 5%
+_LARGEST_REJECTED = 16.0  # square; the little that a gross outlier retains must not add up
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Dispersion:
         squares = (rows["y"] - means) ** 2 / (variances + TINY)
         counts = frequencies_of(design.observations.weights) * (variances > TINY)
         retained = np.asarray(solution.solved.retained)[: len(counts)]
+        is_rejected = np.asarray(solution.solved.is_rejected)[: len(counts)]
+        squares = np.where(is_rejected, np.minimum(squares, _LARGEST_REJECTED), squares)
         return cls(squares, counts, retained, len(design.names))
 
     @property
@@ -54,8 +57,8 @@ class Dispersion:
     def is_significant(self) -> bool:
         """Whether `ratio` is well above 1."""
         is_rejecting = self.counts.sum() - self._counted.sum() > _SOME_REJECTED
-        evidence = _EVIDENCE_IF_REJECTING if is_rejecting else _EVIDENCE
-        return self.ratio > max(_MATTERS, 1 + evidence * np.sqrt(2 / self._df))
+        bar = max(_MATTERS, 1 + _EVIDENCE * np.sqrt(2 / self._df))
+        return self.ratio > (min(bar, _ENOUGH_IF_REJECTING) if is_rejecting else bar)
 
     @property
     def is_gross(self) -> bool:

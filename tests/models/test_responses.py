@@ -142,6 +142,13 @@ def test_the_default_poisson_fit_allows_for_overdispersion():
     assert np.mean(draws.var(axis=0) / draws.mean(axis=0)) == pytest.approx(1, abs=0.05)
 
 
+def test_gross_outliers_are_no_overdispersion():
+    means = np.exp(3 + DATA.x / 2)
+    counts = (means + np.resize([-1, 0, 1], 40) * means**0.5).round() + 120 * (DATA.index < 4)
+    fit = models.regression("count ~ x", DATA.assign(count=counts), family="poisson")
+    assert not fit._source.notes and fit.observation_weights[:4].max() < 0.01
+
+
 def test_a_likelihood_stays_classical_and_names_the_dispersion():
     fit = models.regression("count ~ x", DATA, family="poisson", score=scores.log)
     known = GLM(DATA["count"], add_constant(DATA.x), family=families.Poisson()).fit(tol=1e-12)

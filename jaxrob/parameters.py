@@ -164,6 +164,19 @@ class Space:
         """η from θ. Each is increasing in the other."""
         return self._ranges.to_line(theta)
 
+    def constrain_one(self, positions: NDArray, values: NDArray) -> NDArray:
+        """`constrain`, where each value is of the element at its own position."""
+        return self._ranges_at(positions).from_line(values)
+
+    def unconstrain_one(self, positions: NDArray, value: float) -> NDArray:
+        """One value for each of those elements; infinite on or beyond a bound."""
+        ranges = self._ranges_at(positions)
+        with np.errstate(divide="ignore"):
+            return ranges.to_line(np.clip(value, ranges.low, ranges.high))
+
+    def _ranges_at(self, positions: NDArray) -> Range:
+        return Range(np.array(self.lows)[positions], np.array(self.highs)[positions])
+
     def stretch(self, eta: Array) -> Array:
         """dθ/dη. Each element of θ depends on its own element of η alone."""
         return jax.jvp(self.constrain, (eta,), (jnp.ones_like(eta),))[1]

@@ -7,6 +7,7 @@ from statistics import NormalDist
 import jax
 import numpy as np
 import pandas as pd
+from jax import Array
 from numpy.typing import ArrayLike, NDArray
 lazy from matplotlib.axes import Axes
 lazy from scipy.special import ndtr
@@ -101,8 +102,7 @@ class ConfidenceDistribution:
 
     def quantile(self, probability: float) -> float:
         """The first value, going out from the estimate, at which C is ``probability``."""
-        quantile = NormalDist().inv_cdf(require_probability("probability", probability))
-        root = float(self._calibration.backward(-quantile))
+        root = self.root_of(probability)
         if root == 0:
             return self.estimate
         if isinstance(self._pivot, WaldPivot):
@@ -204,6 +204,25 @@ class ConfidenceDistribution:
             values, np.asarray(function(values)), kind, self.name, level, label, ax
         )
 
+    def root_of(self, probability: float) -> float:
+        """The pivot's own value r, before its reference, where C is ``probability``."""
+        quantile = NormalDist().inv_cdf(require_probability("probability", probability))
+        return float(self._calibration.backward(-quantile))
+
+    def root_beyond(self, pvalue: float) -> float:
+        """The size of r from which the two-sided p-value is no more than that, on either side."""
+        if not pvalue:
+            return self._calibration.certain_root
+        return max(abs(self.root_of(share)) for share in (pvalue / 2, 1 - pvalue / 2))
+
+    def pvalue_of(self, root: float) -> float:
+        """The two-sided p-value where r is ``root``."""
+        return float(2 * ndtr(-np.abs(self._calibration.forward(np.asarray(root)))))
+
+    def wald_root(self, value: float) -> float:
+        """About what r is at ``value``."""
+        return (self.estimate - value) / self._error
+
     def __repr__(self) -> str:
         low, high = self.interval()
         return (
@@ -292,5 +311,9 @@ class ConfidenceDistribution:
         warn(f"The {pivot} of {self.name!r} {what}.", ProfileWarning)
 
 
-_wald = compiled()(jax.vmap(WaldPivot.value_at, in_axes=(None, None, None, 0)))
+@compiled()
+def _wald(pivot: WaldPivot, objective: Objective, solved: Solved, values: Array) -> Array:
+    return jax.vmap(functools.partial(pivot.value_at, objective, solved))(values)
+
+
 _contrast = compiled()(Interest.contrast)

@@ -17,6 +17,7 @@ from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.setup.choices import Target
 from jaxrob.inference.setup.source import Source
+from jaxrob.inference.tabulating import EXACT, PRINTED, Tabulation
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.report.summary import Summary, interval_columns, interval_table
 from jaxrob.results.base import Result
@@ -104,24 +105,23 @@ class Fitted(Result):
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values for each parameter being zero, from `confidence`."""
-        pvalues = {name: cd.pvalue(0.0) for name, cd in self._distributions().items()}
+        tabulation = self._tabulation()
+        pvalues = tabulation.pvalues(list(tabulation.distributions))
         return pd.Series(pvalues, self.params.index, float)
 
     def conf_int(self, alpha: float = 0.05, *, reference: str | None = None) -> pd.DataFrame:
         """Intervals of level 1 − ``alpha``, from `confidence`."""
-        return self._intervals(self._distributions(reference), alpha)
+        return self._intervals(self._tabulation(reference), alpha)
 
-    def _distributions(self, reference: str | None = None) -> dict[str, ConfidenceDistribution]:
+    def _tabulation(self, reference: str | None = None, tolerance: float = EXACT) -> Tabulation:
         """Of each parameter that has a standard error."""
         self._require_convergence()
         names = self.bse.dropna().index
-        return {name: self.confidence(name, reference=reference) for name in names}
+        distributions = {name: self.confidence(name, reference=reference) for name in names}
+        return Tabulation(self._objective, self._solved, distributions, tolerance)
 
-    def _intervals(
-        self, distributions: dict[str, ConfidenceDistribution], alpha: float
-    ) -> pd.DataFrame:
-        level = 1 - require_probability("alpha", alpha)
-        ends = {name: cd.interval(level) for name, cd in distributions.items()}
+    def _intervals(self, tabulation: Tabulation, alpha: float) -> pd.DataFrame:
+        ends = tabulation.intervals(1 - require_probability("alpha", alpha))
         lower, upper = ({name: pair[side] for name, pair in ends.items()} for side in (0, 1))
         return interval_table(lower, upper, self.params.index).astype(float)
 
@@ -133,14 +133,15 @@ class Fitted(Result):
 
     def _tables_and_notes(self, alpha: float) -> tuple[dict[str, pd.DataFrame], list[str]]:
         space = self._objective.space
-        distributions = self._distributions()
+        tabulation = self._tabulation(tolerance=PRINTED)
+        distributions = tabulation.distributions
         can_be_zero = self._labels[(np.array(space.lows) < 0) & (np.array(space.highs) > 0)]
         # What would be a warning is a note here.
         with warnings.catch_warnings(
             record=True, action="always", category=ProfileWarning
         ) as caught:
-            columns = interval_columns(self._intervals(distributions, alpha), alpha)
-            pvalues = {n: cd.pvalue(0.0) for n, cd in distributions.items() if n in can_be_zero}
+            columns = interval_columns(self._intervals(tabulation, alpha), alpha)
+            pvalues = tabulation.pvalues([name for name in distributions if name in can_be_zero])
         table = self._estimates_table(columns)
         if pvalues:
             table["p"] = pd.Series(pvalues)

@@ -1,21 +1,18 @@
-"""``jax.jit``, set to compile quickly and to keep only the programs that were used last."""
+"""``jax.jit``, but with little waiting, and keeping only the programs that were used last."""
 
 import contextlib
 import functools
+import inspect
 import itertools
-import os
-import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import get_opaque_trace_state
 
 from jaxrob.numerics.precision import require_float64
+from jaxrob.numerics.programs.program import Program
 
-# Not every platform tells which cores a process may use.
-CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-_OPTIONS: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": CORES}
 # Each takes about 10 MB, and hundreds of the 65,530 memory maps that Linux allows a process.
 _PROGRAMS_KEPT = 48
 _UNTRACED = get_opaque_trace_state()
@@ -40,31 +37,55 @@ def tracing_once() -> contextlib.AbstractContextManager:
 
 
 def compiled[Returned](
-    *static: str,
+    *static: str, at_once: bool = False
 ) -> Callable[[Callable[..., Returned]], Callable[..., Returned]]:
-    """A decorator, for a function whose ``static`` arguments are part of its program."""
+    """A decorator, for a function whose ``static`` arguments are part of its program.
+
+    Its first calls on small data are interpreted, unless it is to be compiled ``at_once``.
+    """
 
     def decorate(function: Callable[..., Returned]) -> Callable[..., Returned]:
         inner = jax.jit(function, static_argnames=static)
+        names = list(inspect.signature(function).parameters)
+
+        def prepare(*arguments: Any, **named: Any) -> tuple[Program, list[Any]]:
+            require_float64()
+            named |= zip(names, arguments, strict=False)
+            fixed = tuple((name, named.pop(name)) for name in static)
+            leaves, tree = jax.tree.flatten(named)
+            types = tuple(map(jax.typeof, leaves))
+            settings = tuple(jax.config.values.values())
+            return _program(_Signature(function, fixed, tree, types, settings), at_once), leaves
 
         @functools.wraps(function)
         def call(*arguments: Any, **named: Any) -> Any:
-            if get_opaque_trace_state() != _UNTRACED:  # only the outermost jit may have options
+            is_debugged = jax.config.jax_disable_jit or jax.config.jax_debug_nans  # type: ignore[attr-defined]
+            if is_debugged or get_opaque_trace_state() != _UNTRACED:
                 with tracing_once():
                     return inner(*arguments, **named)
-            require_float64()
-            leaves, tree = jax.tree.flatten((arguments, named))
-            shapes = tuple(leaf.shape if hasattr(leaf, "ndim") else () for leaf in leaves)
-            return _program(function, static, tree, shapes)(*arguments, **named)
+            program, leaves = prepare(*arguments, **named)
+            return program(leaves)
 
         return call
 
     return decorate
 
 
+class _Signature(NamedTuple):
+    """All that decides a program."""
+
+    function: Callable[..., Any]
+    fixed: tuple[tuple[str, Any], ...]
+    tree: Any  # of the other arguments
+    types: tuple[Any, ...]  # of its leaves
+    settings: tuple[Any, ...]  # JAX's
+
+
 @functools.lru_cache(maxsize=_PROGRAMS_KEPT)
-def _program(function: Callable[..., Any], static: tuple[str, ...], *signature: Any) -> Any:
-    """JAX keeps a program for as long as its function lives, so each signature gets a copy."""
-    copy = functools.wraps(function)(lambda *arguments, **named: function(*arguments, **named))
-    options = _OPTIONS if jax.default_backend() == "cpu" else None
-    return jax.jit(copy, static_argnames=static, compiler_options=options)
+def _program(signature: _Signature, at_once: bool) -> Program:
+    def of_leaves(*leaves: Any) -> Any:
+        return signature.function(**dict(signature.fixed), **signature.tree.unflatten(leaves))
+
+    of_leaves.__name__ = signature.function.__name__
+    types = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in signature.types]
+    return Program(of_leaves, types, signature._replace(types=tuple(map(repr, types))), at_once)

@@ -1,5 +1,7 @@
 """What tells one traced program from another. Its text alone leaves some things out."""
 
+import pickle
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ _ORDERS = 3  # of derivatives that a kernel takes: K is the second, and has a de
 _FIXED_CODE = (str(Path(jax.__file__).parent), str(Path(__file__).parent.parent))
 # Except that these of JAX's modules wrap their caller's functions, as defjvps and custom_root do.
 _WRAPPERS = ("custom_derivatives.py", "solves.py")
+_ONE_NUMBER = 8  # bytes
 OWN_RULE = "jaxrob_rule"  # the name of a scope in which that caller is the package
 
 
@@ -36,6 +39,19 @@ class Fingerprint(NamedTuple):
             for equation in program.eqns:
                 hidden += _hidden(equation, orders)
         return cls(str(jaxpr), tuple(constants), tuple(hidden))
+
+    def lasting_name(self) -> str:
+        """The same in any process. A program that calls Python, or may hold data, has none."""
+        rules = [rule for rule in self.hidden if isinstance(rule, Fingerprint)]
+        has_arrays = any(len(constant) > _ONE_NUMBER for constant in self.constants)
+        if has_arrays or len(rules) < len(self.hidden):
+            raise pickle.PicklingError("It cannot be stored.")
+        return str([self.plain_text, self.constants, *(rule.lasting_name() for rule in rules)])
+
+    @property
+    def plain_text(self) -> str:
+        """Without the addresses of objects."""
+        return re.sub(r"0x[0-9a-f]+", "", self.text)
 
 
 def as_bytes(value: Any) -> bytes:

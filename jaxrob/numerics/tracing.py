@@ -5,7 +5,6 @@ and the numbers that the function read from outside become that program's argume
 """
 
 import pickle
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +25,10 @@ class _Program:
     fingerprint: Fingerprint
     output: Any  # the tree structure of the result
     jaxpr: Any = field(compare=False)
+
+    def lasting_name(self) -> str:
+        """For the store of programs."""
+        return f"{self.fingerprint.lasting_name()} {self.output}"
 
     def __deepcopy__(self, memo: Any) -> _Program:
         return self  # which never changes
@@ -55,9 +58,9 @@ class Traced:
 
     def content(self) -> bytes:
         """All that can be seen of what it computes, the same in any process."""
-        text, constants, _ = self.program.fingerprint
-        parts = [*constants, *map(as_bytes, jax.tree.leaves(self))]
-        return re.sub(r"0x[0-9a-f]+", "", text).encode() + b"".join(parts)
+        fingerprint = self.program.fingerprint
+        parts = [*fingerprint.constants, *map(as_bytes, jax.tree.leaves(self))]
+        return fingerprint.plain_text.encode() + b"".join(parts)
 
 
 @tracing_afresh()

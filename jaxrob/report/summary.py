@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+SMALLEST_P = 1e-4  # that is printed as a number
 _WIDTH = 88  # of a note
 _MOST_ROWS = 1000  # of a table that is printed whole
 
@@ -106,7 +107,7 @@ def _cell(column: object, value: object) -> str:
     if np.isnan(value):
         return ""
     if column == "p":
-        return "<0.0001" if value < 1e-4 else f"{value:.4f}"
+        return f"<{SMALLEST_P:.4f}" if value < SMALLEST_P else f"{value:.4f}"
     if str(column).endswith("df"):
         return f"{value:.1f}"
     if column in ("t", "F") and abs(value) < 1e6:

@@ -12,8 +12,9 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxrob.numerics.arrays import PyTree
-from jaxrob.numerics.compiling import CORES, compiled
+from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.padding import pad
+from jaxrob.numerics.programs.program import CORES
 
 ItemFunction = Callable[[Any, Any], Any]  # of what the items share, and of one item
 
@@ -74,7 +75,7 @@ class Devices:
         )
 
 
-@compiled("function", "mesh", "on_cpu")
+@compiled("function", "mesh", "on_cpu", at_once=True)
 def _run(
     function: ItemFunction, mesh: Mesh, on_cpu: bool, shared: PyTree, chunk: PyTree, counts: Any
 ) -> Any:

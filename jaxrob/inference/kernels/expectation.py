@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from jaxrob.inference.kernels.loss import Information, Loss
 from jaxrob.inference.kernels.units import Function, Units
 from jaxrob.numerics.arrays import PyTree
-from jaxrob.numerics.matrices import scaled_inverse
+from jaxrob.numerics.matrices import matmul, scaled_inverse
 from jaxrob.numerics.padding import largest_divisor
 
 # A simulation draws this many clusters in all, which leaves about 1% of noise in J.
@@ -61,12 +61,15 @@ def _constant(matrices: tuple[Array, ...], theta: Array, units: Units) -> tuple[
     return matrices
 
 
+def _counted(units: Units, retained: Array) -> Units:
+    return replace(units, weights=units.weights * retained).distinct()
+
+
 class Integral(Expectation):
     """An integral over each unit's own distribution."""
 
     def information(self, loss: Loss, units: Units, theta: Array, retained: Array) -> Information:
-        counted = replace(units, weights=units.weights * retained).distinct()
-        return counted.total(lambda block: self._of_block(loss, block, theta))
+        return _counted(units, retained).total(lambda block: self._of_block(loss, block, theta))
 
     @abstractmethod
     def _of_block(self, loss: Loss, units: Units, theta: Array) -> Information: ...
@@ -95,12 +98,36 @@ class Quadrature(Integral):
 class Factored(Integral):
     """Integrals in a distribution's own few parameters, and then the chain rule."""
 
-    factors: Function  # returns D, kD and jD, where a unit's K is DᵀkD and its J is DᵀjD
+    own: Function  # of θ and a unit: those parameters, whose derivative is D
+    matrices: Function  # k and j in them, so that the unit's K is DᵀkD and its J is DᵀjD
+
+    def along(
+        self, units: Units, theta: Array, retained: Array, direction: Array
+    ) -> tuple[Array, Array]:
+        """Ku and uᵀJu for one ``direction`` u, which cost far less than K and J."""
+
+        def of_block(block: Units) -> tuple[Array, Array]:
+            def own(at: Array) -> PyTree:
+                return block.each(self.own, at)
+
+            _, moves = jax.jvp(own, (theta,), (direction,))
+            k, j = block.each(self.matrices, theta)
+            places = range(len(moves))
+
+            def times(matrix: Array) -> list[Array]:
+                rows = (sum(matrix[:, a, b] * moves[b] for b in places) for a in places)
+                return [block.weights * row for row in rows]
+
+            variance = sum(map(jnp.dot, moves, times(j), strict=True))
+            return jax.vjp(own, theta)[1](times(k))[0], jnp.asarray(variance)
+
+        return _counted(units, retained).total(of_block)
 
     def _of_block(self, loss: Loss, units: Units, theta: Array) -> Information:
-        slopes, *products = units.each(self.factors, theta)
-        slopes = jax.lax.collapse(units.weights[:, None, None] * slopes, 0, 2)
-        return Information(*(slopes.T @ jax.lax.collapse(part, 0, 2) for part in products))
+        slopes = jnp.stack(units.each(jax.jacfwd(self.own), theta), axis=1)
+        weighted = jax.lax.collapse(units.weights[:, None, None] * slopes, 0, 2)
+        products = (matmul(part, slopes) for part in units.each(self.matrices, theta))
+        return Information(*(weighted.T @ jax.lax.collapse(part, 0, 2) for part in products))
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,11 @@ class Objective(ABC):
 
     def gradient(self, eta: Array) -> Array:
         """The gradient of their sum."""
-        return jax.grad(lambda at: jnp.sum(self.terms(at)))(eta)
+        return self.value_and_gradient(eta)[1]
+
+    def value_and_gradient(self, eta: Array) -> tuple[Array, Array]:
+        """Their sum and its gradient."""
+        return jax.value_and_grad(lambda at: jnp.sum(self.terms(at)))(eta)
 
     def information(self, theta: Array, retained: Array) -> Information:
         """K and J alone."""

@@ -114,6 +114,11 @@ class SumOfLosses(Objective):
     def expansion(self, eta: Array) -> Quadratic:
         return self.units.total(lambda block: expand(replace(self, units=block).terms, eta))
 
+    def value_and_gradient(self, eta: Array) -> tuple[Array, Array]:
+        return self.units.total(
+            lambda block: Objective.value_and_gradient(replace(self, units=block), eta)
+        )
+
     def descend(self, start: Array) -> Minimum:
         found = minimise(self.terms, start, bounded=self.space.bounded, expansion=self.expansion)
         if self.density is None:

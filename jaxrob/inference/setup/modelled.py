@@ -132,7 +132,7 @@ class Modelled:
             own = sum(leaf.size for leaf in jax.tree.leaves(self.shapes))
             is_factored = 0 < own <= _MOST_OWN_PARAMETERS
             known = (
-                Factored(bound(Scored.factors))
+                Factored(bound(Scored.own), bound(Scored.own_information))
                 if is_factored
                 else Quadrature(bound(Scored.quadrature))
             )

@@ -19,7 +19,7 @@ from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.setup.user_functions import as_scalar, conformed
 from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.derivatives import jacobian_and_value
-from jaxrob.numerics.matrices import matmul, outer
+from jaxrob.numerics.matrices import outer
 from jaxrob.scores.rules import BuiltIn, PowerRule, Rule
 
 # Under a power rule, a coefficient that many rows share shrinks σ by less than one that fits a row
@@ -118,13 +118,16 @@ class Scored:
 
         return self.distribution(theta, row).diverges(squared)
 
-    def factors(self, theta: Array, row: PyTree) -> tuple[Array, Array, Array]:
-        """D, kD and jD, where the expected K is DᵀkD and J is DᵀjD.
+    def own(self, theta: Array, row: PyTree) -> list[Array]:
+        """The distribution's own few parameters, one number at a time."""
+        leaves = jax.tree.leaves(_floats(self.model(theta, row)))
+        return [number for leaf in leaves for number in (leaf.ravel() if leaf.ndim else [leaf])]
 
-        D is the derivative of the distribution's own few parameters, so the integrals do not grow
-        with θ. Without the location, rows that differ only in it also share them.
+    def own_information(self, theta: Array, row: PyTree) -> tuple[Array, Array]:
+        """The expected K and J in those, so that the integrals do not grow with θ.
+
+        Without the location, rows that differ only in it also share them.
         """
-        slopes = jax.jacfwd(lambda at: ravel_pytree(_floats(self.model(at, row)))[0])(theta)
         dist = _floats(self.model(theta, row))
         dist = dist.centred() if isinstance(self.rule, BuiltIn) else dist
         own, rebuild = ravel_pytree(dist)
@@ -136,7 +139,7 @@ class Scored:
         hessians, gradients = jax.vmap(derivatives)(values)
         sensitivity = jnp.tensordot(masses, hessians, 1)
         variability = jnp.tensordot(masses, outer(gradients, gradients), 1)
-        return slopes, matmul(sensitivity, slopes), matmul(variability, slopes)
+        return sensitivity, variability
 
     def sampler(self, key: Array, theta: Array, row: PyTree) -> Array:
         """A response."""

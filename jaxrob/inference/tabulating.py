@@ -1,0 +1,89 @@
+"""The intervals and p-values of all of a fit's parameters, with the work shared between them."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrob.inference.confidence import ConfidenceDistribution
+from jaxrob.inference.kernels.expectation import Factored
+from jaxrob.inference.kernels.kernel import Solved
+from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
+from jaxrob.inference.profiles.together import Lanes, Reached, reach
+from jaxrob.numerics.padding import pad
+from jaxrob.report.summary import SMALLEST_P
+
+# How nearly a root is found: to all the digits that a profile has, or to those that are printed.
+EXACT = 1e-10
+PRINTED = 1e-7
+_ROUGH = 1e-2  # where a root need only be known to be large
+_MARGIN = 1.25  # the way to a distant null stops at so many times the distance that should do
+_WIDEST = 32  # lanes at a time; more make the products of matrices no quicker
+
+
+@dataclass(frozen=True)
+class Tabulation:
+    """Of the default confidence distributions of some parameters, by name."""
+
+    objective: Objective
+    solved: Solved
+    distributions: dict[str, ConfidenceDistribution]
+    tolerance: float = EXACT
+
+    def intervals(self, level: float) -> dict[str, tuple[float, float]]:
+        """Equal-tailed ones."""
+        tail = (1 - level) / 2
+        asked = [(name, share) for name in self.distributions for share in (tail, 1 - tail)]
+        names = [name for name, _ in asked]
+        roots = np.array([self.distributions[name].root_of(share) for name, share in asked])
+        places = self._reached(names, roots, roots * np.nan, roots * 0 + self.tolerance).place
+        with np.errstate(over="ignore"):
+            ends = self.objective.space.constrain_one(self._positions(names), np.array(places))
+        for i in np.flatnonzero(np.isnan(ends)):
+            name, share = asked[i]
+            ends[i] = self.distributions[name].quantile(share)
+        return dict(zip(self.distributions, ends.reshape(-1, 2).tolist(), strict=True))
+
+    def pvalues(self, names: list[str]) -> dict[str, float]:
+        """Of each being zero. One that is to be printed may be only a bound, if it is tiny."""
+        cds = [self.distributions[name] for name in names]
+        is_printed = self.tolerance == PRINTED
+        enough = np.array([cd.root_beyond(is_printed * SMALLEST_P) for cd in cds])
+        targets = self.objective.space.unconstrain_one(self._positions(names), 0.0)
+        is_far = np.array([abs(cd.wald_root(0.0)) for cd in cds]) > _MARGIN * enough
+        tolerances = np.where(is_far, _ROUGH, self.tolerance)
+        limits = np.where(is_far, _MARGIN * enough, np.inf)
+        roots = np.array(self._reached(names, limits, targets, tolerances).root)
+        roots[is_far & (np.abs(roots) < enough + _ROUGH)] = np.nan
+        roots[np.isinf(targets)] = np.inf  # zero is on a bound, or beyond it
+        return {
+            name: float(cd.pvalue(0.0) if np.isnan(root) else cd.pvalue_of(root))
+            for name, cd, root in zip(names, cds, roots, strict=True)
+        }
+
+    def _positions(self, names: list[str]) -> NDArray:
+        places = {label: place for place, label in enumerate(self.objective.space.labels)}
+        return np.array([places[name] for name in names], int)
+
+    def _reached(
+        self, names: list[str], levels: NDArray, targets: NDArray, tolerances: NDArray
+    ) -> Reached:
+        objective = self.objective
+        if not isinstance(objective, SumOfLosses) or not names:
+            return Reached(*np.full((2, len(names)), np.nan))
+        ratio = "matrices"
+        if objective.has_empirical_variability:
+            ratio = "estimate"
+        elif isinstance(objective.known, Factored) and not self.solved.is_contradicted:
+            ratio = "products"
+        size = objective.space.size
+        # Lanes together would each wait for the others' K and J.
+        width = 1 if ratio == "matrices" else min(size, _WIDEST)
+        rows = np.asarray(objective.space.contrasts)[self._positions(names)]
+        length = -(-2 * size // width) * width
+        parts = rows, levels, targets, tolerances
+        lanes = Lanes(*(pad(part, length, part[-1]) for part in parts))
+        found = reach(objective, self.solved, lanes, len(names), width, ratio)
+        return jax.tree.map(lambda part: np.asarray(part)[: len(names)], found)

@@ -1,7 +1,8 @@
 """Named, constrained and array parameters, as one vector θ and as one unconstrained vector η."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxrob.checks import FitError
 from jaxrob.numerics.arrays import Values, for_kernel, namespace
+from jaxrob.numerics.newton import Quadratic
 from jaxrob.numerics.ranges import Range
 
 
@@ -51,7 +53,7 @@ class Space:
     # Coefficients that have no finite estimate. Those in θ only stand in for their combinations.
     undetermined: tuple[str, ...] = field(default=(), metadata={"static": True})
 
-    @property
+    @functools.cached_property
     def labels(self) -> list[str]:
         """A name for each element, such as ``b[0]``."""
         return [
@@ -110,13 +112,16 @@ class Space:
         """The elements that a parameter's name, or one element's label, stands for."""
         if name in self.undetermined:
             raise FitError(f"{name!r} has no finite estimate, as the data are separated.")
+        if name in self._positions:
+            return list(self._positions[name])
         labels = self.labels
-        by_name = self.named(np.arange(self.size))
-        if name in by_name:
-            return by_name[name].ravel().tolist()
-        if name in labels:
-            return [labels.index(name)]
         raise ValueError(f"There is no parameter {name!r}. Use one of {', '.join(labels[:20])}.")
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        by_name = self.named(np.arange(self.size))
+        by_label = {label: [place] for place, label in enumerate(self.labels)}
+        return by_label | {name: places.ravel().tolist() for name, places in by_name.items()}
 
     def position(self, name: str) -> int:
         """The one element that ``name`` stands for."""
@@ -163,6 +168,17 @@ class Space:
     def unconstrain(self, theta: Values) -> Values:
         """η from θ. Each is increasing in the other."""
         return self._ranges.to_line(theta)
+
+    def expansion(self, in_theta: Callable[[Array], Quadratic], eta: Array) -> Quadratic:
+        """A sum to second order in η, from the same in θ."""
+        found = in_theta(self.constrain(eta))
+        if not self.bounded.any():
+            return found
+        stretch, bend = jax.jvp(self.stretch, (eta,), (jnp.ones_like(eta),))
+        hessian = (
+            stretch * found.hessian * stretch[:, None] + np.eye(self.size) * found.gradient * bend
+        )
+        return found._replace(gradient=stretch * found.gradient, hessian=hessian)
 
     def constrain_one(self, positions: NDArray, values: NDArray) -> NDArray:
         """`constrain`, where each value is of the element at its own position."""

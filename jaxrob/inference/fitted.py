@@ -17,7 +17,7 @@ from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.setup.choices import Target
 from jaxrob.inference.setup.source import Source
-from jaxrob.inference.tabulating import EXACT, PRINTED, Tabulation
+from jaxrob.inference.tabulating import Tabulation
 from jaxrob.numerics.arrays import AnyArray
 from jaxrob.report.summary import Summary, interval_columns, interval_table
 from jaxrob.results.base import Result
@@ -113,12 +113,12 @@ class Fitted(Result):
         """Intervals of level 1 − ``alpha``, from `confidence`."""
         return self._intervals(self._tabulation(reference), alpha)
 
-    def _tabulation(self, reference: str | None = None, tolerance: float = EXACT) -> Tabulation:
+    def _tabulation(self, reference: str | None = None, is_printed: bool = False) -> Tabulation:
         """Of each parameter that has a standard error."""
         self._require_convergence()
         names = self.bse.dropna().index
         distributions = {name: self.confidence(name, reference=reference) for name in names}
-        return Tabulation(self._objective, self._solved, distributions, tolerance)
+        return Tabulation(self._objective, self._solved, distributions, is_printed)
 
     def _intervals(self, tabulation: Tabulation, alpha: float) -> pd.DataFrame:
         ends = tabulation.intervals(1 - require_probability("alpha", alpha))
@@ -133,7 +133,7 @@ class Fitted(Result):
 
     def _tables_and_notes(self, alpha: float) -> tuple[dict[str, pd.DataFrame], list[str]]:
         space = self._objective.space
-        tabulation = self._tabulation(tolerance=PRINTED)
+        tabulation = self._tabulation(is_printed=True)
         distributions = tabulation.distributions
         can_be_zero = self._labels[(np.array(space.lows) < 0) & (np.array(space.highs) > 0)]
         # What would be a warning is a note here.

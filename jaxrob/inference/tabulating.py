@@ -16,8 +16,9 @@ from jaxrob.numerics.padding import pad
 from jaxrob.report.summary import SMALLEST_P
 
 # How nearly a root is found: to all the digits that a profile has, or to those that are printed.
-EXACT = 1e-10
-PRINTED = 1e-7
+_EXACT = 1e-10
+_OF_PRINTED_END = 2e-7  # times its distance from zero, in standard errors
+_OF_PRINTED_P = 1e-6
 _ROUGH = 1e-2  # where a root need only be known to be large
 _MARGIN = 1.25  # the way to a distant null stops at so many times the distance that should do
 _WIDEST = 32  # lanes at a time; more make the products of matrices no quicker
@@ -30,7 +31,7 @@ class Tabulation:
     objective: Objective
     solved: Solved
     distributions: dict[str, ConfidenceDistribution]
-    tolerance: float = EXACT
+    is_printed: bool = False
 
     def intervals(self, level: float) -> dict[str, tuple[float, float]]:
         """Equal-tailed ones."""
@@ -38,7 +39,9 @@ class Tabulation:
         asked = [(name, share) for name in self.distributions for share in (tail, 1 - tail)]
         names = [name for name, _ in asked]
         roots = np.array([self.distributions[name].root_of(share) for name, share in asked])
-        places = self._reached(names, roots, roots * np.nan, roots * 0 + self.tolerance).place
+        from_zero = np.array([self.distributions[name].wald_root(0.0) for name in names]) - roots
+        tolerances = np.clip(self.is_printed * _OF_PRINTED_END * np.abs(from_zero), _EXACT, _ROUGH)
+        places = self._reached(names, roots, roots * np.nan, tolerances).place
         with np.errstate(over="ignore"):
             ends = self.objective.space.constrain_one(self._positions(names), np.array(places))
         for i in np.flatnonzero(np.isnan(ends)):
@@ -49,11 +52,10 @@ class Tabulation:
     def pvalues(self, names: list[str]) -> dict[str, float]:
         """Of each being zero. One that is to be printed may be only a bound, if it is tiny."""
         cds = [self.distributions[name] for name in names]
-        is_printed = self.tolerance == PRINTED
-        enough = np.array([cd.root_beyond(is_printed * SMALLEST_P) for cd in cds])
+        enough = np.array([cd.root_beyond(self.is_printed * SMALLEST_P) for cd in cds])
         targets = self.objective.space.unconstrain_one(self._positions(names), 0.0)
         is_far = np.array([abs(cd.wald_root(0.0)) for cd in cds]) > _MARGIN * enough
-        tolerances = np.where(is_far, _ROUGH, self.tolerance)
+        tolerances = np.where(is_far, _ROUGH, _OF_PRINTED_P if self.is_printed else _EXACT)
         limits = np.where(is_far, _MARGIN * enough, np.inf)
         roots = np.array(self._reached(names, limits, targets, tolerances).root)
         roots[is_far & (np.abs(roots) < enough + _ROUGH)] = np.nan
@@ -64,8 +66,7 @@ class Tabulation:
         }
 
     def _positions(self, names: list[str]) -> NDArray:
-        places = {label: place for place, label in enumerate(self.objective.space.labels)}
-        return np.array([places[name] for name in names], int)
+        return np.array(list(map(self.objective.space.position, names)), int)
 
     def _reached(
         self, names: list[str], levels: NDArray, targets: NDArray, tolerances: NDArray

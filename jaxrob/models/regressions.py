@@ -258,6 +258,7 @@ class _Regression:
             self.score or self._default_rule(space),
             self.information,
             leverages=leverages,
+            is_linear=True,
         )
 
 

@@ -13,10 +13,9 @@ from jax import Array
 
 from jaxrob.inference.kernels.leverage import ALONE, Leverage, leverage_of_rows
 from jaxrob.inference.kernels.locations import Expected, Hat, plausibility
-from jaxrob.inference.kernels.loss import Information, Loss, sum_of_squares
+from jaxrob.inference.kernels.loss import Information, Loss
 from jaxrob.inference.kernels.units import Units
 from jaxrob.numerics.arrays import TINY
-from jaxrob.numerics.matrices import matmul
 
 # How many standard errors of evidence it takes. Too wide a spread is common and harmful in counts,
 # so it needs less. With any lower bars, clean small samples would often lose the model's J.
@@ -80,11 +79,11 @@ def _unevenness(excesses: Array, variances: Array, hat: Hat) -> tuple[Array, Arr
     order. Their mean weight is read along M itself, as all of them would cost p² times as much.
     """
     total = jnp.sum(variances) + TINY
-    matrix = sum_of_squares(hat.axes, excesses)
+    matrix = hat.sum_of_squares(excesses)
     square = jnp.sum(matrix**2)
     whole = variances @ hat.leverages**2
-    mean = whole - jnp.sum(sum_of_squares(hat.axes, variances) ** 2) / total
-    along = jnp.sum(matmul(hat.axes, matrix) * hat.axes, axis=1)
+    mean = whole - jnp.sum(hat.sum_of_squares(variances) ** 2) / total
+    along = hat.forms(matrix)
     weight = variances @ (along - variances @ along / total) ** 2 / (square + TINY)
 
     # By Wilson and Hilferty, the cube root of a χ² is normal.
@@ -99,12 +98,12 @@ def shown_by_rows(loss: Loss, units: Units, theta: Array, retained: Array, hat: 
     shown = 1 - hat.leverages * jnp.minimum(units.weights, 1.0) * retained
     is_lone = shown < ALONE
     growth = jnp.where(is_lone, 1.0, 1 / jnp.maximum(shown, ALONE))
-    variability = sum_of_squares(loss.scores(units, theta), units.weights * growth)
+    variability = units.slopes(loss.function, theta).products(units.weights * growth)
 
     # A row that decides a direction alone shows no variance, so it gets the others' mean.
     counts = units.weights * retained
-    lone = sum_of_squares(hat.axes, counts * is_lone)
-    others = sum_of_squares(hat.axes, counts * ~is_lone)
+    lone = hat.sum_of_squares(counts * is_lone)
+    others = hat.sum_of_squares(counts * ~is_lone)
     whitened = hat.whitening @ variability @ hat.whitening.T
     pooled = jnp.sum(whitened * others) / (jnp.trace(others) + TINY)
     to_scores = hat.whitening @ hat.products

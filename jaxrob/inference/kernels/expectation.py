@@ -10,6 +10,8 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxrob.inference.kernels.loss import Information, Loss
+from jaxrob.inference.kernels.predictor import Predictor
+from jaxrob.inference.kernels.slopes import chained
 from jaxrob.inference.kernels.units import Function, Units
 from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.matrices import matmul, scaled_inverse
@@ -111,23 +113,40 @@ class Factored(Integral):
                 return block.each(self.own, at)
 
             _, moves = jax.jvp(own, (theta,), (direction,))
-            k, j = block.each(self.matrices, theta)
-            places = range(len(moves))
-
-            def times(matrix: Array) -> list[Array]:
-                rows = (sum(matrix[:, a, b] * moves[b] for b in places) for a in places)
-                return [block.weights * row for row in rows]
-
-            variance = sum(map(jnp.dot, moves, times(j), strict=True))
-            return jax.vjp(own, theta)[1](times(k))[0], jnp.asarray(variance)
+            matrices = block.each(self.matrices, theta)
+            pulls, spreads = (_times(part, block.weights, moves) for part in matrices)
+            return jax.vjp(own, theta)[1](pulls)[0], _dot(moves, spreads)
 
         return _counted(units, retained).total(of_block)
 
     def _of_block(self, loss: Loss, units: Units, theta: Array) -> Information:
+        if (predictor := units.predictor(theta)) is not None:
+            return self._through(predictor, units)
         slopes = jnp.stack(units.each(jax.jacfwd(self.own), theta), axis=1)
         weighted = jax.lax.collapse(units.weights[:, None, None] * slopes, 0, 2)
         products = (matmul(part, slopes) for part in units.each(self.matrices, theta))
         return Information(*(weighted.T @ jax.lax.collapse(part, 0, 2) for part in products))
+
+    def _through(self, predictor: Predictor, units: Units) -> Information:
+        slopes = predictor.slopes(lambda data, at: replace(units, data=data).each(self.own, at))
+
+        def total(matrices: Array) -> Array:
+            pulls = [_times(matrices, units.weights, slope) for slope in slopes]
+            first_row = [sum(map(jnp.multiply, slopes[0], pull, strict=True)) for pull in pulls]
+            corner = [_dot(slope, pull) for slope in slopes[1:] for pull in pulls[1:]]
+            return chained(predictor.columns, first_row, corner)
+
+        return Information(*map(total, units.each(self.matrices, predictor.theta)))
+
+
+def _times(matrices: Array, weights: Array, vectors: list[Array]) -> list[Array]:
+    """Each unit's weight, matrix and vector. A vector is a list, so that XLA fuses its elements."""
+    places = range(len(vectors))
+    return [weights * sum(matrices[:, a, b] * vectors[b] for b in places) for a in places]
+
+
+def _dot(left: list[Array], right: list[Array]) -> Array:
+    return jnp.sum(sum(map(jnp.multiply, left, right, strict=True)))
 
 
 @dataclass(frozen=True)

@@ -74,9 +74,10 @@ def leverage_of_rows(hat: Hat, weights: Array) -> Leverage:
     most = min(len(weights), int(len(hat.products) / _NEGLIGIBLE))
     is_high = leverages > 1 / count + _NEGLIGIBLE
     (positions,) = jnp.nonzero(is_high, size=most, fill_value=len(weights))
-    high = _High(positions, leverages, hat.axes)
+    high = _High(positions, leverages, hat.frame)
     shown = 1 - high.picked(leverages)
-    axes = high.picked(hat.axes) * jnp.sqrt(high.picked(copies))[:, None]
+    axes = jax.tree.map(high.picked, hat.rows).matrix @ hat.frame.T
+    axes *= jnp.sqrt(high.picked(copies))[:, None]
     total = hat.whitening.T @ hat.whitening
     return Leverage(
         total=total,

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrob.inference.kernels.loss import sum_of_squares
+from jaxrob.inference.kernels.slopes import Slopes
 from jaxrob.inference.kernels.units import Function, Units
 from jaxrob.numerics.arrays import TINY
 from jaxrob.numerics.matrices import matmul
@@ -51,34 +51,48 @@ def plausibility(deviances: Array) -> Array:
 class Moves(NamedTuple):
     """The derivatives in θ of each row's centre, in spreads, and of its log spread."""
 
-    centres: Array
-    spreads: Array
+    centres: Slopes
+    spreads: Slopes
 
     @property
     def is_informative(self) -> Array:
         """For each row. One that separation has made certain is not."""
-        return jnp.any((self.centres != 0) | (self.spreads != 0), axis=1)
+        return self.centres.is_nonzero | self.spreads.is_nonzero
 
     def hat(self, weights: Array) -> Hat:
         """With each row counted so many times."""
-        products = sum_of_squares(self.centres, weights)
-        sizes = jnp.diag(products) + weights @ self.spreads**2
+        products = self.centres.products(weights)
+        sizes = jnp.diag(products) + self.spreads.squares(weights)
         root = jnp.linalg.cholesky(products + jnp.diag(_RIDGE * sizes + TINY))
         whitening = jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root)), lower=True)
-        return Hat(products, whitening, matmul(self.centres, whitening.T))
+        return Hat.of(products, whitening, self.centres)
 
 
 class Hat(NamedTuple):
-    """The hat matrix is ``axes`` times its transpose."""
+    """The hat matrix has the products of the rows' *axes*, which are their whitened centres."""
 
     products: Array  # XᵀWX, for a regression
     whitening: Array  # the inverse of its Cholesky factor
-    axes: Array
+    rows: Slopes  # the axes are these, times the transpose of ``frame``
+    frame: Array
+    leverages: Array  # of one copy of each row
 
-    @property
-    def leverages(self) -> Array:
-        """Of one copy of each row."""
-        return jnp.sum(self.axes**2, axis=1)
+    @classmethod
+    def of(cls, products: Array, whitening: Array, centres: Slopes) -> Hat:
+        """A design's columns are well conditioned. Any others are whitened now, for accuracy."""
+        frame = whitening
+        if not centres.is_design:
+            centres = Slopes.of(matmul(centres.matrix, whitening.T))
+            frame = jnp.eye(len(whitening))
+        return cls(products, whitening, centres, frame, centres.forms(frame.T @ frame))
+
+    def sum_of_squares(self, weights: Array) -> Array:
+        """Σ weight·axis·axisᵀ."""
+        return self.frame @ self.rows.products(weights) @ self.frame.T
+
+    def forms(self, matrix: Array) -> Array:
+        """axisᵀ·matrix·axis for each row."""
+        return self.rows.forms(self.frame.T @ matrix @ self.frame)
 
 
 @jax.tree_util.register_dataclass
@@ -97,9 +111,10 @@ class Locations:
     def moves(self, units: Units, theta: Array) -> Moves:
         """Of every row. One whose response is certain does not move."""
 
-        def slopes(part: str) -> Array:
-            found = units.gradients(lambda *at: getattr(self.standing(*at), part), theta)
-            return jnp.where(jnp.isfinite(found), found, 0.0)
+        def slopes(part: str) -> Slopes:
+            found = units.slopes(lambda *at: getattr(self.standing(*at), part), theta)
+            return found.finite()
 
         spreads = self.standings(units, theta).spread + TINY
-        return Moves(slopes("centre") / spreads[:, None], -slopes("peak"))
+        centres = slopes("centre").scaled(lambda one: one / spreads)
+        return Moves(centres, slopes("peak").scaled(jnp.negative))

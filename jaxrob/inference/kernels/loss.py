@@ -1,6 +1,5 @@
 """A loss, and the sensitivity K and variability J that it shows on given units."""
 
-import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +11,6 @@ from jax.tree_util import Partial
 from jaxrob.inference.kernels.units import Function, Units
 from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.matrices import inner, matmul, scaled_inverse
-from jaxrob.numerics.newton import expand
 
 
 class Information(NamedTuple):
@@ -55,11 +53,7 @@ class Loss:
 
     def hessian(self, units: Units, theta: Array) -> Array:
         """The observed K."""
-
-        def of_block(block: Units) -> Array:
-            return expand(functools.partial(self.terms, block), theta).hessian
-
-        hessian = units.total(of_block)
+        hessian = units.expansion(self.terms, theta).hessian
         return (hessian + hessian.T) / 2
 
     def score_products(self, units: Units, theta: Array) -> Array:

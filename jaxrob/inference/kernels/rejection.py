@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrob.inference.kernels.loss import Loss, sum_of_squares
+from jaxrob.inference.kernels.loss import Loss
+from jaxrob.inference.kernels.slopes import Slopes
 from jaxrob.inference.kernels.units import Function, Rows, Units
 from jaxrob.numerics.arrays import TINIEST, TINY
-from jaxrob.numerics.matrices import matmul, scaled_inverse
+from jaxrob.numerics.matrices import scaled_inverse
 from jaxrob.status import Status
 
 _CENTRAL = 0.01  # a row with a larger two-sided tail probability is no outlier
@@ -63,16 +64,16 @@ class Density:
     def relative_pull(self, loss: Loss, units: Units, theta: Array, outlying: Array) -> Array:
         """A row's score over its likelihood score, in length, and relative to the central rows'."""
         central = units.weights * (1 - outlying)
-        likelihood_scores = units.gradients(self.log_density, theta)
+        likelihood_scores = units.slopes(self.log_density, theta)
         # Lengths in the likelihood's whole information do not depend on a covariate's origin.
-        products = sum_of_squares(likelihood_scores, central)
+        products = likelihood_scores.products(central)
         metric = scaled_inverse(products + jnp.diag(_RIDGE * jnp.diag(products) + TINY**2))
 
-        def relative_squares(scores: Array) -> Array:
-            squares = jnp.sum(matmul(scores, metric) * scores, axis=1)
+        def relative_squares(scores: Slopes) -> Array:
+            squares = scores.forms(metric)
             return squares / (central @ squares)
 
-        own = relative_squares(loss.scores(units, theta))
+        own = relative_squares(units.slopes(loss.function, theta))
         ratio = (own + TINIEST) / (relative_squares(likelihood_scores) + TINY)
         return jnp.sqrt(jnp.minimum(ratio, 1.0))
 

@@ -7,6 +7,7 @@ takes the minimum that its start leads to.
 Large data are searched on a subsample, and each of its minima is followed on all the rows.
 """
 
+import functools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ from jaxrob.inference.kernels.starts import (
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.units import Rows, Units
 from jaxrob.numerics.arrays import TINIEST
-from jaxrob.numerics.newton import Minimum, Quadratic, expand, minimise
+from jaxrob.numerics.newton import Minimum, Quadratic, minimise
 from jaxrob.numerics.select import choose, is_code
 from jaxrob.parameters import Space
 from jaxrob.status import Status
@@ -230,7 +231,9 @@ class _Likelihood:
         return self.objective.density.likelihood_terms(self.rows, theta)
 
     def expansion(self, eta: Array) -> Quadratic:
-        return self.rows.total(lambda block: expand(replace(self, rows=block).terms, eta))
+        assert self.objective.density is not None
+        in_theta = functools.partial(self.rows.expansion, self.objective.density.likelihood_terms)
+        return self.objective.space.expansion(in_theta, eta)
 
 
 def _rough_likelihood_fit(objective: SumOfLosses, start: Array) -> Array:

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrob.inference.kernels.locations import Hat, Moves, Standing
-from jaxrob.inference.kernels.loss import sum_of_squares
 from jaxrob.inference.kernels.units import Rows
 from jaxrob.numerics.arrays import TINY
 from jaxrob.numerics.matrices import scaled_inverse
@@ -51,13 +50,13 @@ class SmallSample(NamedTuple):
         dfs = jnp.maximum(counts - fitted, _FEWEST_DF)
         size = jnp.maximum(jnp.sum(fitted), 1.0)
 
-        spreads = sum_of_squares(moves.spreads, weights)
+        spreads = moves.spreads.products(weights)
         both = _HELD * hat.products + spreads
         both += jnp.diag(_RIDGE * jnp.diag(both) + TINY)
         parts = jnp.ones((1, *covariance.shape)) * covariance
         if len(samples) > 1:
             parts = jnp.stack(
-                [sum(sum_of_squares(part, one * weights) for part in moves) for one in samples]
+                [sum(part.products(one * weights) for part in moves) for one in samples]
             )
             parts = covariance @ parts @ covariance
         inefficiency = jnp.zeros(())
@@ -65,7 +64,7 @@ class SmallSample(NamedTuple):
             ratio = jnp.sum(covariance * hat.products) * (leverages @ precision) / size**2
             inefficiency = jnp.maximum(ratio - 1, 0.0)
         is_spread = jnp.diag(hat.products) < jnp.diag(spreads) / _HELD
-        spent = (leverages @ moves.spreads**2) / (jnp.diag(spreads) + TINY)
+        spent = moves.spreads.squares(leverages) / (jnp.diag(spreads) + TINY)
         return cls(
             parts=parts,
             residual_dfs=dfs,
@@ -73,6 +72,6 @@ class SmallSample(NamedTuple):
             crowding=fitted @ jnp.log1p(fitted / dfs) / size,
             inefficiency=inefficiency,
             coarseness=leverages @ standings.coarseness / size,
-            widening=scaled_inverse(both) @ (weights @ moves.spreads),
+            widening=scaled_inverse(both) @ moves.spreads.total(weights),
             left_for_spread=jnp.where(is_spread, jnp.maximum(1 - spent, 1 / jnp.sum(counts)), 1.0),
         )

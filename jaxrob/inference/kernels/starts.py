@@ -18,7 +18,6 @@ import numpy as np
 from jax import Array
 
 from jaxrob.inference.kernels.locations import plausibility
-from jaxrob.inference.kernels.loss import sum_of_squares
 from jaxrob.inference.kernels.minima import KEPT
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.units import Rows
@@ -29,6 +28,7 @@ from jaxrob.numerics.select import is_code
 _SUBSETS = 16  # each is small, so that most likely one of them has no outlier
 _SPARE_ROWS = 3  # of a subset, beyond the parameters, so that it is seldom fitted exactly
 _SUITED_MARGIN = 3.0  # in log density below the median row's; for a normal, about 2.5 σ
+_ROWS_FOR_CENTRE = 256  # that place the middle of a column well enough to choose a half
 _ROWS_FOR_TYPICAL = 2048  # that place the middle of the responses well enough to break a tie
 _REJECTED_COUNT_FOR = 0.01  # so that a level whose rows are all rejected still has a leverage
 _STRANDED = 0.45  # the rejected rows' share of a direction; just under a half, to take in a tie
@@ -152,7 +152,7 @@ class Starts:
         moves = self.objective.locations.moves(rows, theta)
         hat = moves.hat(rows.weights * jnp.maximum(fitted, _REJECTED_COUNT_FOR))
         # In these axes the fitted rows' information is nearly the identity.
-        rejected = sum_of_squares(hat.axes, rows.weights * (1 - fitted))
+        rejected = hat.sum_of_squares(rows.weights * (1 - fitted))
         margin = _STRANDED / (1 - _STRANDED) * jnp.eye(len(theta)) - rejected
         mean_leverage = len(theta) / jnp.sum(rows.weights)
         return Mending(
@@ -201,8 +201,14 @@ def distance_from_centre(data: PyTree, samples: Array) -> Array:
     """Each row's squared distance from the middles of the columns, in their own robust units."""
     leaves = [leaf.reshape(len(leaf), -1).astype(float) for leaf in jax.tree.leaves(data)]
     columns = jnp.concatenate(leaves, axis=1).T
-    deviations = jnp.abs(columns - _by_row(middling(columns[:, None], samples), samples))
-    spreads = _by_row(middling(deviations[:, None], samples), samples)
+    # Every row counts where there are several samples, as one of them may be small.
+    some = slice(None, None, (columns.shape[1] // _ROWS_FOR_CENTRE) | 1 if len(samples) == 1 else 1)
+
+    def middles(values: Array) -> Array:
+        return _by_row(middling(values[:, None, some], samples[:, some]), samples)
+
+    deviations = jnp.abs(columns - middles(columns))
+    spreads = middles(deviations)
     return jnp.sum((deviations / jnp.where(spreads > 0, spreads, jnp.inf)) ** 2, axis=0)
 
 

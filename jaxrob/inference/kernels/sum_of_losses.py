@@ -15,7 +15,7 @@ from jaxrob.inference.kernels.loss import Information, Loss
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.rejection import Density
 from jaxrob.inference.kernels.units import Function, Rows, Units
-from jaxrob.numerics.newton import Minimum, Quadratic, expand, minimise
+from jaxrob.numerics.newton import Minimum, Quadratic, minimise
 from jaxrob.status import Status
 
 MODEL_KINDS = ("weighted", "expected")  # of information, which take expectations under a model
@@ -112,7 +112,10 @@ class SumOfLosses(Objective):
         return replace(self, units=replace(self.units, leverages=None))
 
     def expansion(self, eta: Array) -> Quadratic:
-        return self.units.total(lambda block: expand(replace(self, units=block).terms, eta))
+        def losses(units: Units, theta: Array) -> Array:
+            return replace(self, units=units).losses(theta)
+
+        return self.space.expansion(functools.partial(self.units.expansion, losses), eta)
 
     def value_and_gradient(self, eta: Array) -> tuple[Array, Array]:
         return self.units.total(

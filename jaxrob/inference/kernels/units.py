@@ -1,5 +1,6 @@
 """The data, as units that each add a term to a sum. A unit is a row, or a pair of rows."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,15 +13,16 @@ from jax import Array
 from jax.ops import segment_sum
 from numpy.typing import NDArray
 
+from jaxrob.inference.kernels.predictor import Predictor
+from jaxrob.inference.kernels.slopes import Slopes
 from jaxrob.numerics.arrays import PyTree, Values, namespace
+from jaxrob.numerics.blocking import for_blocks
 from jaxrob.numerics.compiling import compiled
-from jaxrob.numerics.padding import largest_divisor
+from jaxrob.numerics.newton import Quadratic, expand
 
 # A function of θ and one unit. It is also a pytree, so it can be an argument of a program.
 Function = Callable[..., Any]
 
-_BLOCK = 4096  # units that stay in the cache together
-_FEWEST_BLOCKS = 4  # up to so many, a loop over them costs more than it saves
 _LEAST_COUNT = 0.5  # a weight that rounds to one row
 
 
@@ -118,19 +120,34 @@ class Units(ABC):
 
     def gradients(self, function: Function, theta: Array) -> Array:
         """Its gradient in θ, for every unit."""
-        return self.each(jax.grad(function), theta)
+        return self.slopes(function, theta).matrix
+
+    def slopes(self, function: Function, theta: Array) -> Slopes:
+        """The same, not yet written out."""
+        predictor = self.predictor(theta)
+        if predictor is None:
+            return Slopes.of(self.each(jax.grad(function), theta))
+        own = predictor.slopes(lambda data, at: replace(self, data=data).each(function, at))
+        return Slopes(own[0], predictor.columns, own[1:])
+
+    def predictor(self, theta: Array) -> Predictor | None:
+        """The linear predictor, if every function reads the coefficients through one."""
+        return None
+
+    def expansion(self, terms: Callable[[Self, Array], Array], theta: Array) -> Quadratic:
+        """The sum of ``terms(units, θ)``, to second order."""
+
+        def of_block(block: Self) -> Quadratic:
+            predictor = block.predictor(theta)
+            if predictor is None:
+                return expand(functools.partial(terms, block), theta)
+            return predictor.expansion(lambda data, at: terms(replace(block, data=data), at))
+
+        return self.total(of_block)
 
     def total(self, function: Callable[[Self], PyTree]) -> PyTree:
         """The sum of ``function`` over blocks of the units."""
-        count = len(self.weights)
-        if count <= _FEWEST_BLOCKS * _BLOCK:
-            return function(self)
-        size = largest_divisor(count, _BLOCK)
-
-        def block(start: Array) -> PyTree:
-            return function(self.take(lambda a: jax.lax.dynamic_slice_in_dim(a, start, size)))
-
-        parts = jax.lax.map(block, jnp.arange(0, count, size))
+        parts = for_blocks(lambda select: function(self.take(select)), len(self.weights))
         return jax.tree.map(lambda part: part.sum(axis=0), parts)
 
     def distinct(self) -> Self:
@@ -199,6 +216,7 @@ class Rows(Units):
 
     samples: Array | None = None  # (rows, samples), where each sample has one distribution
     leverages: Array | None = None  # of one copy of each row, if the score is restricted
+    is_linear: bool = field(default=False, metadata={"static": True})  # as `Predictor` needs
 
     noun: ClassVar[str] = "row"
     is_composite: ClassVar[bool] = False
@@ -220,6 +238,9 @@ class Rows(Units):
         """For each sample, which real rows it has."""
         real = self.weights > 0
         return real[None] if self.samples is None else real & self.samples.T
+
+    def predictor(self, theta: Array) -> Predictor | None:
+        return Predictor(self.data, theta) if self.is_linear else None
 
     def take(self, select: Callable[[Array], Array]) -> Self:
         return jax.tree.map(select, self.unclustered())

@@ -73,11 +73,12 @@ def solve_model(
     has_init: bool = False,
     leverages: NDArray | None = None,
     finds_leverages: bool = False,
+    is_linear: bool = False,
 ) -> FitParts:
     """Fit ``model(θ, row)`` by a scoring rule.
 
     ``has_init`` says that the start is the user's. The score is restricted if it has ``leverages``,
-    or ``finds_leverages`` from the model.
+    or ``finds_leverages`` from the model. The model ``is_linear`` if it suits a `Predictor`.
     """
     modelled = Modelled.of(model, response, examples_of(space, observations))
     _require_support(modelled.traits, observations, response)
@@ -87,7 +88,7 @@ def solve_model(
         leverages = np.zeros(len(observations.table))
     # Any power rule stands in for one whose γ is still to be chosen.
     is_chosen = isinstance(rule, TsallisToChoose)
-    rows = rows_of(observations, response, samples, leverages)
+    rows = replace(rows_of(observations, response, samples, leverages), is_linear=is_linear)
     scored = modelled.objective(space, rows, scores.brier if is_chosen else rule)
     objective = with_information(replace(scored, has_init=has_init), information)
     assert isinstance(objective, SumOfLosses)

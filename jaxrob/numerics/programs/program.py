@@ -23,6 +23,11 @@ from jaxrob.numerics.programs.interpreter import Routine
 
 # Not every platform tells which cores a process may use.
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+_ON_CPU = {
+    "xla_cpu_parallel_codegen_split_count": CORES,
+    # So that products of tall matrices go to Eigen, which takes half the time.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+}
 # About what compiling takes. A single call may be interpreted for that long...
 _COMPILING_SECONDS = 0.1
 _COMPILING_SECONDS_PER_OPERATION = 2e-3
@@ -98,9 +103,7 @@ class Program:
             return self._flat(*leaves)
 
         flat.__name__ = self._function.__name__
-        is_cpu = jax.default_backend() == "cpu"
-        options = {"xla_cpu_parallel_codegen_split_count": CORES} if is_cpu else None
-        return jax.jit(flat, compiler_options=options)
+        return jax.jit(flat, compiler_options=_ON_CPU if jax.default_backend() == "cpu" else None)
 
     @functools.cached_property
     def _traced(self) -> Any:

@@ -55,8 +55,8 @@ def empirical_batch():
 def ohio():
     data = jaxrob.datasets.ohio()
     return (
-        lambda: models.pairwise_probit("resp ~ age * smoke", data, cluster="id").bse,
-        InR("mvord", MVORD, data.assign(age2=data["age"] + 3)),
+        lambda: models.pairwise_probit("resp ~ age * smoke", data, cluster="id").params["rho"],
+        InR("mvord", MVORD, "error_structure(result)[[1]]", data.assign(age2=data["age"] + 3)),
     )
 
 
@@ -66,15 +66,18 @@ def million_pairs():
     data = pd.DataFrame({"id": np.repeat(np.arange(100_000), 5), "x": rng.normal(size=500_000)})
     data["y"] = data["x"] + rng.normal(size=100_000)[data["id"]] + rng.normal(size=500_000) > 0
     one_pass = bivariate()[1]
-    return lambda: models.pairwise_probit("y ~ x", data, cluster="id").bse, lambda: [one_pass()]
+    return (
+        lambda: models.pairwise_probit("y ~ x", data, cluster="id").bse,
+        lambda: one_pass() and None,
+    )
 
 
 JOBS = [
-    Job("Φ₂ at 1,000,000 points", "SciPy's Owen's T", 2, bivariate),
-    Job("Empirical likelihood, 6,525×3", "statsmodels", 4, empirical),
-    Job("100,000 empirical likelihoods, 15×3", "statsmodels", 100, empirical_batch, (), 0.002),
-    Job("Pairwise probit on ohio", "mvord", 50, ohio),
-    Job("Pairwise probit, 1,000,000 pairs", "one pass of Owen's T", None, million_pairs),
+    Job("Φ₂ at 1,000,000 points", "SciPy's Owen's T", bivariate),
+    Job("Empirical likelihood, 6,525×3", "statsmodels", empirical),
+    Job("100,000 empirical likelihoods, 15×3", "statsmodels", empirical_batch, (), 0.002),
+    Job("Pairwise probit on ohio", "mvord", ohio, tolerance=1e-3),
+    Job("Pairwise probit, 1,000,000 pairs", "one pass of Owen's T", million_pairs),
 ]
 
 if __name__ == "__main__":

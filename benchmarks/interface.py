@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import matplotlib
 import numpy as np
 import pandas as pd
-from timing import each_in_a_process, is_chosen, once, peak_memory, shown, typical
+from timing import each_in_a_process, first_and_later, is_chosen, peak_memory, shown
 
 import jaxrob
-from jaxrob import composite, families, models, scores
+from jaxrob import composite, families, models, scores, studies
 
 SIZES = (350, 35_000)
 INIT = {"Intercept": 0.0, "x": 0.0}
@@ -36,20 +36,29 @@ def line(p, row):
     return families.Normal(p["Intercept"] + p["x"] * row["x"], p["sigma"])
 
 
-SHARED = """summary() conf_int() pvalues test(NULL) simulate(20) bootstrap(20).conf_int()
-estimator().params"""
-MIXED = """predict(data) predict_interval(data) anova() contrast({"x":1}) leverage influence()
-marginal_means("f").pairwise() with_sandwich().summary() bootstrap(20,kind="wild")
-test_variance("g","x",count=19) influence("g") random_effects_se down_weighted() plot.residuals()"""
-SCORING = """predict(data) predict_interval(data) influence() observation_weights efficiency()
+# Each is an attribute of the fit, unless it starts with "!".
+SHARED = """summary() conf_int() pvalues cov_params() test(NULL) simulate(20) refit(fit.simulate(20))
+bootstrap(20).conf_int() estimator().params"""
+FORMULA = """predict(data) predict_interval(data) anova() contrast({"x":1}) resid
+marginal_means("f").pairwise() marginal_means("f").plot() plot.residuals() plot.qq()
+!jaxrob.monte_carlo(fit.generator().draw,20)
+!studies.run({"":studies.Scenario(data)},{"":fitter},20,targets="x").summary()"""
+MIXED = """leverage influence() influence("g") with_sandwich().summary() bootstrap(20,kind="wild")
+test_variance("g","x",count=19) random_effects_se down_weighted() components_conf_int(count=20)
+plot.effects() !jaxrob.compare(fit,fit)"""
+SCORING = """influence() observation_weights efficiency() rivals information_at({"x":0.9})
 confidence("x").plot() confidence("x").tail_influence(1.0) confidence("x").tail_influence_bound(1.0)
-confidence("x",pivot="simulated",count=100).interval() gamma_path("x",[1.1,1.3,1.5])"""
+confidence("x",pivot="simulated",count=100).interval() gamma_path("x",[1.1,1.3,1.5])
+!scores.check(scores.brier,families.Poisson,rate=3.0)"""
 COMPOSITE = """tests(NULL) test_interval("x") region(["Intercept","x"]) claic
 adjusted_loglik().conf_int() empirical_loglik().conf_int()
 test(NULL,reference="bootstrap",count=19)"""
 FITS = {
-    "fit_mixed": (lambda d: jaxrob.fit_mixed("y ~ x + f + (x | g)", d), f"{SHARED} {MIXED}"),
-    "regression": (lambda d: models.regression("y ~ x + f", d), f"{SHARED} {SCORING}"),
+    "fit_mixed": (
+        lambda d: jaxrob.fit_mixed("y ~ x + f + (x | g)", d),
+        f"{SHARED} {FORMULA} {MIXED}",
+    ),
+    "regression": (lambda d: models.regression("y ~ x + f", d), f"{SHARED} {FORMULA} {SCORING}"),
     "logistic regression": (
         lambda d: models.regression("b ~ x", d, family="logistic"),
         "summary()",
@@ -103,16 +112,17 @@ def measure(job):
     warnings.simplefilter("ignore")
     (name, rows), lines = job, []
     (fitter, calls), data = FITS[name], table(rows)
-    first, fit = once(lambda: fitter(data))
-    baseline, names = typical(lambda: fitter(data), 1)[0], {"fit": fit, "data": data, "NULL": NULL}
+    first, baseline, fit = first_and_later(lambda: fitter(data), 1)
+    names = {"fit": fit, "data": data, "NULL": NULL, "jaxrob": jaxrob, "studies": studies}
+    names |= {"fitter": fitter, "scores": scores, "families": families}
     lines.append([f"**{name}**, {rows:,} rows", shown(first), shown(baseline), "1", peak_memory()])
-    for text in calls.split():
-        code = compile(f"fit.{text}", text, "eval")
+    for text in (word[1:] if word[0] == "!" else f"fit.{word}" for word in calls.split()):
+        code = compile(text, text, "eval")
 
         def call(code=code):
             return jax.block_until_ready(eval(code, names))
 
-        first, later = once(call)[0], typical(call, 0.3)[0]
+        first, later, _ = first_and_later(call, 0.3)
         lines.append([text, shown(first), shown(later), f"{later / baseline:.2g}", peak_memory()])
     return lines
 

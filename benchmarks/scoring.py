@@ -1,13 +1,13 @@
-"""Times Tsallis regression beside delicatessen, and a confidence curve beside a SciPy loop.
+"""Times regression beside lmrob and delicatessen, and a confidence curve beside a SciPy loop.
 
-Both peers get the published, unrestricted equations, derived by hand. They start at least squares,
+The last two get the published, unrestricted equations, derived by hand. They start at least squares,
 and search for no other minimum.
 """
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
-from timing import Job, main
+from timing import InR, Job, main
 
 from jaxrob import models, scores
 
@@ -57,9 +57,23 @@ def with_delicatessen(x, y):
 def regression(rows, columns):
     formula, data = table(rows, columns)
     x, y = matrices(data)
-    return lambda: models.regression(formula, data, score=RULE, restricted=False).params.iloc[
-        1
-    ], lambda: with_delicatessen(x, y)
+
+    def ours():
+        return models.regression(formula, data, score=RULE, restricted=False).params.iloc[1]
+
+    return ours, lambda: with_delicatessen(x, y)
+
+
+def with_summary(rows, columns):
+    """Each default fit, with its printed summary."""
+    formula, data = table(rows, columns)
+
+    def ours():
+        fit = models.regression(formula, data)
+        return str(fit) and fit.params.iloc[1]
+
+    theirs = f"{{fit <- lmrob({formula}, data); capture.output(summary(fit)); fit}}"
+    return ours, InR("robustbase", theirs, "coef(result)[2]", data)
 
 
 def batch(search):
@@ -98,11 +112,15 @@ def curve():
 
 
 JOBS = [
-    Job("Tsallis regression, 10,000×10", "delicatessen", 2, regression, (10_000, 10)),
-    Job("Tsallis regression, 1,000,000×10", "delicatessen", 5, regression, (1_000_000, 10)),
-    Job("10,000 refits at 100×3", "delicatessen", 20, batch, (True,), peer_share=0.01),
-    Job("The same with search=False", "delicatessen", 20, batch, (False,), peer_share=0.01),
-    Job("A confidence curve of 200 points", "SciPy loop", 20, curve),
+    *(
+        Job(f"Regression and summary, {n:,}×{p}", "lmrob", with_summary, (n, p), tolerance=0.01)
+        for n, p in [(10_000, 10), (5000, 50), (200_000, 10)]
+    ),
+    Job("Tsallis regression, 10,000×10", "delicatessen", regression, (10_000, 10)),
+    Job("Tsallis regression, 1,000,000×10", "delicatessen", regression, (1_000_000, 10)),
+    Job("10,000 refits at 100×3", "delicatessen", batch, (True,), peer_share=0.01),
+    Job("The same with search=False", "delicatessen", batch, (False,), peer_share=0.01),
+    Job("A confidence curve of 200 points", "SciPy loop", curve),
 ]
 
 if __name__ == "__main__":

@@ -9,23 +9,26 @@ from pathlib import Path
 from mixed import TABLES
 from timing import Job, main
 
-IN_PYTHON = "import jaxrob, pandas; print(jaxrob.fit_mixed({!r}, pandas.read_csv({!r})).summary())"
-IN_R = "library(robustlmm); summary(rlmer({}, read.csv({!r}, stringsAsFactors = TRUE)))"
+IN_PYTHON = """import jaxrob, pandas
+fit = jaxrob.fit_mixed({!r}, pandas.read_csv({!r}))
+print(fit.summary(), fit.params.iloc[0])"""
+IN_R = """library(robustlmm)
+fit <- rlmer({}, read.csv({!r}, stringsAsFactors = TRUE))
+print(summary(fit)); cat(fixef(fit)[1])"""
 
 
-def process(name, cached):
+def process(name, again):
+    """Each run has an empty store of programs, unless it is to run ``again``."""
     folder, (formula, table) = tempfile.TemporaryDirectory(), TABLES[name]
     path = str(Path(folder.name, "data.csv"))
     table().to_csv(path, index=False)
 
     def run(*command):
-        cache = {
-            "JAX_COMPILATION_CACHE_DIR": folder.name,
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        }
+        store = folder.name if again else tempfile.mkdtemp(dir=folder.name)
         # An installed package has its bytecode.
-        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | (cache if cached else {})
-        subprocess.run(command, env=environment, capture_output=True, check=True)
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "JAXROB_CACHE": store}
+        printed = subprocess.run(command, env=environment, capture_output=True, check=True)
+        return float(printed.stdout.split()[-1])
 
     return (
         lambda: run(sys.executable, "-c", IN_PYTHON.format(formula, path)),
@@ -34,9 +37,8 @@ def process(name, cached):
 
 
 JOBS = [
-    Job("Whole process, sleepstudy", "robustlmm", 0.67, process, ("sleepstudy", False)),
-    Job("Whole process, sleepstudy, cached", "robustlmm", 1.33, process, ("sleepstudy", True)),
-    Job("Whole process, MathAchieve", "robustlmm", 8, process, ("MathAchieve", False)),
+    Job(f"Whole process, {name}{', again' * again}", "robustlmm", process, (name, again), 1, 0.02)
+    for name, again in [("sleepstudy", False), ("sleepstudy", True), ("MathAchieve", False)]
 ]
 
 if __name__ == "__main__":

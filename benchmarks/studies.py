@@ -79,15 +79,22 @@ def pivots_by_hand(data, alpha):
 
 
 def auc(search):
+    """Both give the mean Tsallis estimate on clean data, though from draws of their own."""
+
     def loop():
         rng, results = np.random.default_rng(0), []
         for _ in range(200):
             clean = samples(rng)
             spoiled = [clean[0] + 3.0 * (np.arange(SIZES[0]) == SIZES[0] - 1), clean[1]]
             results += [pivots_by_hand(d, a) for d in (clean, spoiled) for a in (0, GAMMA - 1)]
-        return results
+        return np.mean([estimate for estimate, *_ in results[1::4]])
 
-    return lambda: auc_study(search).table, loop
+    def ours():
+        table = auc_study(search).table
+        chosen = "scenario == 'clean' and method == 'Tsallis root' and measure == 'bias'"
+        return AUC + table.query(chosen)["value"].item()
+
+    return ours, loop
 
 
 def small_fits(count):
@@ -97,7 +104,7 @@ def small_fits(count):
     def replicate(key):
         return fit.estimator(draw(key)).params
 
-    return lambda: jaxrob.monte_carlo(replicate, count)
+    return lambda: jaxrob.monte_carlo(replicate, count)["auc"][0]
 
 
 def cores():
@@ -116,10 +123,10 @@ def ten_million():
 
 
 JOBS = [
-    Job("AUC study, 100,000 data sets", "SciPy loop", 100, auc, (True,), peer_share=0.002),
-    Job("AUC study with search=False", "SciPy loop", 100, auc, (False,), peer_share=0.002),
-    Job("200,000 small fits on every core", "one core", 1.7, cores),
-    Job("10,000,000 small fits", "100,000, scaled", 1, ten_million, peer_share=0.01),
+    Job("AUC study, 100,000 data sets", "SciPy loop", auc, (True,), 0.002, 0.01),
+    Job("AUC study with search=False", "SciPy loop", auc, (False,), 0.002, 0.01),
+    Job("200,000 small fits on every core", "one core", cores),
+    Job("10,000,000 small fits", "100,000, scaled", ten_million, peer_share=0.01),
 ]
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """Runs jobs beside their peers, and prints a table.
 
-Each job has a process of its own, so that its first call compiles and its peak memory is its own.
+Each job has a process of its own, so that its first call is a first one and its peak memory is its own.
 Give words on the command line to run only the jobs whose names have one.
 """
 
 import multiprocessing
+import os
 import resource
 import statistics
 import subprocess
@@ -14,18 +15,21 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+
+from jaxrob.numerics.programs import program
 
 IN_R = """
 arguments <- commandArgs(TRUE)
 suppressMessages(library(arguments[3], character.only = TRUE))
 data <- read.csv(arguments[2], stringsAsFactors = TRUE)
 invisible(eval(str2lang(arguments[4])))
-run <- function() system.time(eval(str2lang(arguments[1])))[["elapsed"]]
+run <- function() system.time(result <<- eval(str2lang(arguments[1])))[["elapsed"]]
 times <- run()
 while (sum(times) < 3 && length(times) < 15) times <- c(times, run())
-cat("\\n", median(times))
+cat("\\n", median(times), format(eval(str2lang(arguments[5])), digits = 12))
 """
 
 
@@ -33,35 +37,35 @@ cat("\\n", median(times))
 class Job:
     """``prepare(*arguments)`` returns our call, and the peer's call or an `InR`.
 
-    Where both calls return a number, the two must agree.
+    Each gives one number, and the two must agree. A baseline that is no peer gives None.
     """
 
     name: str
     peer: str
-    target: float | None  # the ratio to reach
     prepare: Callable
     arguments: tuple = ()
     peer_share: float = 1.0  # of the work, which a slow peer does
+    tolerance: float = 1e-4  # relative; it is wider where the peer has another estimator
 
 
 @dataclass(frozen=True)
 class InR:
-    """An expression in ``data``, timed inside R after ``setup``."""
+    """An expression in ``data``, timed inside R after ``setup``; and the number in its ``result``."""
 
     package: str
     expression: str
+    answer: str
     data: object
     setup: str = "NULL"
 
-    def seconds(self):
+    def typical(self):
         with tempfile.TemporaryDirectory() as folder:
             script, table = Path(folder, "peer.R"), Path(folder, "data.csv")
             script.write_text(IN_R, "utf-8")
             self.data.to_csv(table, index=False)
-            command = ["Rscript", script, self.expression, table, self.package, self.setup]
-            return float(
-                subprocess.run(command, capture_output=True, check=True).stdout.split()[-1]
-            )
+            parts = self.expression, table, self.package, self.setup, self.answer
+            printed = subprocess.run(["Rscript", script, *parts], capture_output=True, check=True)
+            return tuple(map(float, printed.stdout.split()[-2:]))
 
 
 def once(call):
@@ -79,6 +83,14 @@ def typical(call, budget=3):
     return statistics.median(times), result
 
 
+def first_and_later(call, budget=3):
+    """The first call's time; and once its programs are compiled, `typical` of the others."""
+    first = once(call)[0]
+    with mock.patch.object(program, "PATIENCE", 0):
+        call()
+        return first, *typical(call, budget)
+
+
 def peak_memory():
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return f"{max(usage.ru_maxrss for usage in usages) / 1e6:.1f} GB"
@@ -90,15 +102,14 @@ def shown(seconds):
 
 def measure(job):
     ours, theirs = job.prepare(*job.arguments)
-    first, (later, result) = once(ours)[0], typical(ours)
+    first, later, result = first_and_later(ours)
     peak = peak_memory()
-    peer, expected = (theirs.seconds(), None) if isinstance(theirs, InR) else typical(theirs)
-    if isinstance(expected, float):
-        np.testing.assert_allclose(result, expected, rtol=1e-4, err_msg=job.name)
+    peer, expected = theirs.typical() if isinstance(theirs, InR) else typical(theirs)
+    if expected is not None:
+        np.testing.assert_allclose(result, expected, rtol=job.tolerance, err_msg=job.name)
     peer /= job.peer_share
     ratio = f"{peer / later:,.{(peer < 10 * later) + (peer < 3 * later)}f}"
-    peer = f"{job.peer}, {shown(peer)}"
-    return [[job.name, shown(first), shown(later), peak, peer, ratio, f"{job.target or ''}"]]
+    return [[job.name, shown(first), shown(later), peak, f"{job.peer}, {shown(peer)}", ratio]]
 
 
 def is_chosen(name):
@@ -107,6 +118,7 @@ def is_chosen(name):
 
 def each_in_a_process(headings, function, jobs):
     """Print the rows that ``function`` returns for each job."""
+    os.environ["JAXROB_CACHE"] = "off"  # so that a first call finds nothing stored
     if jobs:
         print("\n|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
@@ -115,5 +127,5 @@ def each_in_a_process(headings, function, jobs):
 
 
 def main(jobs):
-    headings = ["Job", "First call", "Later", "Peak", "Peer", "Ratio", "Target"]
+    headings = ["Job", "First call", "Later", "Peak", "Peer", "Ratio"]
     each_in_a_process(headings, measure, [job for job in jobs if is_chosen(job.name)])

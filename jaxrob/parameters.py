@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -71,6 +71,11 @@ class Space:
     def size(self) -> int:
         """The number of elements."""
         return len(self.lows)
+
+    @property
+    def unnamed(self) -> Space:
+        """With all the elements in one vector."""
+        return replace(self, shapes=(("", (self.size,)),), undetermined=())
 
     def named(self, vector: Values) -> dict[str, Values]:
         """The last axis of ``vector`` as the dict that users' functions take."""

@@ -17,9 +17,13 @@ _BARS: dict[int, Any] = {}  # those that are open, by their watchers' tokens
 
 def progress_bar(title: str, total: float, **options: Any) -> Any:
     """A bar that appears after two seconds, in a terminal or a notebook, on the first host."""
-    is_seen = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    quiet = not is_seen or jax.process_index() > 0
-    return tqdm(desc=title, total=total, delay=2, leave=False, disable=quiet, **options)
+    return tqdm(desc=title, total=total, delay=2, leave=False, disable=not is_seen(), **options)
+
+
+def is_seen() -> bool:
+    """Whether a bar would show."""
+    has_screen = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return has_screen and jax.process_index() == 0
 
 
 class Watcher(NamedTuple):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -11,6 +12,8 @@ import pytest
 
 import jaxrob
 from jaxrob import datasets, families, scores
+from jaxrob.numerics import compiling
+from jaxrob.numerics.programs import program
 
 DATA = Path(__file__).parent / "data"
 SLEEP = "Reaction ~ Days + (Days | Subject)"
@@ -74,19 +77,25 @@ def deviations(fit):
 
 
 @contextlib.contextmanager
-def compilations():
-    """A list that gains an entry for each program that XLA compiles."""
+def compilations(counts_traces=True):
+    """A list that gains an entry for each program that is compiled, or that is new to the process.
+
+    Meanwhile no program is compiled just because it has been interpreted for long enough.
+    """
     seen = []
 
     def listen(event, duration, **_):
         if event.endswith("backend_compile_duration"):
             seen.append(duration)
 
+    known = compiling._program.cache_info().misses
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        yield seen
+        with mock.patch.object(program, "PATIENCE", np.inf):
+            yield seen
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+    seen += counts_traces * ["new"] * (compiling._program.cache_info().misses - known)
 
 
 def slow_except(cases, *quick):

@@ -37,7 +37,7 @@ def test_other_data_of_a_similar_size_gamma_and_null(analysis):
 
 
 def test_only_the_programs_used_last_are_kept():
-    double = compiled()(lambda x: 2 * x)
+    double = compiled(at_once=True)(lambda x: 2 * x)
     before = len(jax.extend.backend.get_backend().live_executables())
     for size in range(100):
         double(np.ones(size))

@@ -281,7 +281,7 @@ class ConfidenceDistribution:
     def _follow(self, values: NDArray, level: float) -> Visit:
         pivot = self._pivot
         assert isinstance(pivot, ProfilePivot)
-        fit = self._objective, self._solved
+        fit = self._objective.unnamed, self._solved
         padded = pad(values, _AT_ONCE)
         visits = follow(
             *fit, pivot.interest, pivot.along, padded, len(values), np.full(_AT_ONCE, level)

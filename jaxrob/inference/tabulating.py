@@ -19,6 +19,7 @@ from jaxrob.report.summary import SMALLEST_P
 _EXACT = 1e-10
 _OF_PRINTED_END = 2e-7  # times its distance from zero, in standard errors
 _OF_PRINTED_P = 1e-6
+_OF_SIMULATED = 1e-6  # draws of whole numbers make ν a staircase
 _ROUGH = 1e-2  # where a root need only be known to be large
 _MARGIN = 1.25  # the way to a distant null stops at so many times the distance that should do
 _WIDEST = 32  # lanes at a time; more make the products of matrices no quicker
@@ -84,7 +85,9 @@ class Tabulation:
         width = 1 if ratio == "matrices" else min(size, _WIDEST)
         rows = np.asarray(objective.space.contrasts)[self._positions(names)]
         length = -(-2 * size // width) * width
+        if objective.is_simulated:
+            tolerances = np.maximum(tolerances, _OF_SIMULATED)
         parts = rows, levels, targets, tolerances
         lanes = Lanes(*(pad(part, length, part[-1]) for part in parts))
-        found = reach(objective, self.solved, lanes, len(names), width, ratio)
+        found = reach(objective.unnamed, self.solved, lanes, len(names), width, ratio)
         return jax.tree.map(lambda part: np.asarray(part)[: len(names)], found)

@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 lazy from scipy.optimize import brentq
 lazy from scipy.special import ndtri
-lazy from scipy.stats import studentized_range
 
 from jaxrob.linear.coefficients import Coefficients
+from jaxrob.linear.studentised_range import StudentisedRange
 from jaxrob.numerics.arrays import TINIEST
 from jaxrob.numerics.quadrature import sobol
 from jaxrob.results.tails import f_tail, t_quantile, t_tail
@@ -50,7 +50,9 @@ def adjusted(
     distinct, which = np.unique(df.round(_SHARED_DF), return_inverse=True)
     if adjust == "tukey":
         means = len(np.unique(comparisons.pairs[is_tested]))
-        pvalues, quantiles = _tukey(t, df, distinct, means, alpha)
+        widest = StudentisedRange.of(means)
+        pvalues = widest.tail(t, df)
+        quantiles = widest.quantile(alpha, distinct)
     elif adjust == "dunnett":
         largest = _LargestT.of(coefficients.correlations(comparisons.contrasts[is_tested]))
         pvalues = np.array(list(map(largest.tail, t, df, strict=True)))
@@ -72,14 +74,6 @@ def _holm(pvalues: NDArray) -> NDArray:
     stepped = np.empty(len(pvalues))
     stepped[order] = np.maximum.accumulate(remaining * pvalues[order])
     return np.minimum(stepped, 1.0)
-
-
-def _tukey(
-    t: NDArray, df: NDArray, distinct_df: NDArray, means: int, alpha: float
-) -> tuple[NDArray, NDArray]:
-    """The p-values, and the quantile of t for each of the distinct degrees of freedom."""
-    pvalues = studentized_range.sf(np.abs(t) * 2**0.5, means, df)
-    return pvalues, studentized_range.isf(alpha, means, distinct_df) / 2**0.5
 
 
 class _Histogram(NamedTuple):

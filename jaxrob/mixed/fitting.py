@@ -25,7 +25,7 @@ from jaxrob.mixed.setup.frame import Frame, read_frame
 from jaxrob.mixed.setup.tuning import RESIDUAL, Tuning
 from jaxrob.numerics.arrays import for_kernel
 from jaxrob.numerics.precision import require_float64
-from jaxrob.progress import watching
+from jaxrob.progress import is_seen, watching
 from jaxrob.scores.psi import Identity
 from jaxrob.status import Status
 from jaxrob.tables.columns import ColumnLike, TableLike
@@ -77,9 +77,10 @@ def fit_mixed(
         raise ValueError(f"design_weights needs method='calibrated', not {method!r}.")
     frame = read_frame(formula, data, weights)
     tuned = Tuning.read(psi, tuning, frame.groupings)
-    problem, coordinates = build_problem(
-        frame, Tuning(Identity(np.inf)) if method == "REML" else tuned
-    )
+    if method == "REML":
+        problem, coordinates = build_problem(frame, Tuning(Identity(np.inf)), sorts=False)
+    else:
+        problem, coordinates = build_problem(frame, tuned)
     prepared = kernel.Prepared(problem, _method(method, problem, seed), coordinates)
     if design_weights or problem.bounds.psi.redescends:
         prepared = _with_leverage_weights(prepared, frame, bool(design_weights))
@@ -99,8 +100,8 @@ def fit_mixed(
 
 
 def _run(prepared: kernel.Prepared, y: NDArray) -> tuple[kernel.Solved, kernel.Details]:
-    # A progress bar would make an accelerator wait for the host.
-    if not prepared.problem.layout.is_large or jax.default_backend() != "cpu":
+    # A progress bar would make an accelerator wait for the host, and its program cannot be stored.
+    if not (prepared.problem.layout.is_large and jax.default_backend() == "cpu" and is_seen()):
         return jax.device_get(kernel.fit(prepared, y))
     with watching("Fitting") as watcher:
         return jax.device_get(kernel.fit(prepared, y, watcher))

@@ -26,6 +26,7 @@ from jaxrob.tables.pairs import choose_pairs, places_of
 from jaxrob.tables.sealing import entry_point
 
 _MOST_SITES = 4000  # for the dense covariance that J and the sampler need
+_SPARSE = 100  # a dense product is quicker unless at most one in so many possible pairs is used
 _NEIGHBOURS = 8  # as on a square grid; farther pairs add little, and can cost efficiency
 _EXACT_FIT = 1e-24  # of the response's mean square; residuals that small are only rounding
 _JITTER = 1e-10  # on the diagonal, as a smooth field's covariance is singular to rounding
@@ -167,9 +168,21 @@ def _exact(shape: Function, theta: Array, units: Pairs) -> tuple[Array, Array, A
     sigma = _covariance(shape, theta, rows)
     sensitivity = hessians.sum(axis=0)
     linear = jax.ops.segment_sum(jax.lax.collapse(slopes.mT, 0, 2), units.rows.ravel(), count)
-    places = units.rows[:, :, None], units.rows[:, None]
-    products = jax.lax.map(
-        lambda bend: jnp.zeros((count, count)).at[places].add(bend) @ sigma, bends.swapaxes(0, 1)
-    )
+    products = jax.lax.map(lambda bend: _times(units.rows, bend, sigma), bends.swapaxes(0, 1))
     quadratic = jnp.einsum("aij,bji->ab", products, products) / 2
     return sensitivity, (linear.T @ sigma @ linear).at[own, own].add(quadratic), sensitivity
+
+
+def _times(pairs: Array, blocks: Array, sigma: Array) -> Array:
+    """AΣ, where A is the sum of a 2×2 block for each pair of rows."""
+    count = len(sigma)
+    if len(pairs) * _SPARSE > count**2:
+        return jnp.zeros((count, count)).at[pairs[:, :, None], pairs[:, None]].add(blocks) @ sigma
+    diagonal = jnp.zeros(count).at[pairs].add(jnp.diagonal(blocks, axis1=1, axis2=2))
+
+    def add_pair(product: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+        (first, second), link = pair
+        product = product.at[first].set(product[first] + link * sigma[second])
+        return product.at[second].set(product[second] + link * sigma[first]), None
+
+    return jax.lax.scan(add_pair, diagonal[:, None] * sigma, (pairs, blocks[:, 0, 1]))[0]

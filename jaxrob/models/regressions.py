@@ -34,6 +34,8 @@ NORMAL_RULE = scores.tsallis(1 + _EXCESS + np.sqrt(_EXCESS * (1 + _EXCESS)))
 # A held shape is divided by this power of n/(n − p): for the variance that the coefficients take
 # from the residuals, for a robust rule's closer fit, and since the fit takes that shape for known.
 _SHAPE_POWER = 3
+# A shape of so many times the largest count adds no variance. Rounding can stop its rise there.
+_ENDLESS = 1e4
 # Where the rarer outcome is scarce, a robust rule can reject a few rows and separate the others.
 # So γ − 1 grows with the events for each coefficient, and may be 1 from this many on.
 _EVENTS_FOR_BRIER = 15
@@ -107,7 +109,7 @@ class _Regression:
         attempt = Attempt.of(self._solve)
         if not attempt.succeeded and self._is_separated:  # which no other family would mend
             return self._result(attempt.result())
-        if not attempt.succeeded and self.family.narrower:
+        if self.family.narrower and not self._has_finite_shape(attempt):
             return self._at_infinite_shape() or self._result(attempt.result())
         if not self.family.wider:
             return self._result(attempt.result())
@@ -132,6 +134,10 @@ class _Regression:
             return False
         return design.without_separated(self.family.sides(design.observations.data)) is not None
 
+    def _has_finite_shape(self, attempt: Attempt[FitParts]) -> bool:
+        largest = max(self.design.observations.data["y"].max(), np.max(self.design.trials))
+        return attempt.succeeded and bool(attempt.found.solved.theta[-1] < _ENDLESS * largest)
+
     def _is_overdispersed(self, solution: FitParts) -> bool:
         contradiction = solution.solved.contradiction
         if contradiction is not None and contradiction.is_wider:
@@ -152,7 +158,7 @@ class _Regression:
         assert self.family.wider
         wider = replace(self, family=FAMILIES[self.family.wider])
         attempt = Attempt.of(wider._solve)
-        if not attempt.succeeded:
+        if not self._has_finite_shape(attempt):
             return None
         free = attempt.found
         theta = np.asarray(free.solved.theta)

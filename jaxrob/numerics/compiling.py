@@ -66,9 +66,17 @@ def compiled[Returned](
             program, leaves = prepare(*arguments, **named)
             return program(leaves)
 
+        call.prepare = prepare  # type: ignore[attr-defined]
         return call
 
     return decorate
+
+
+def memory_needed(function: Any, *arguments: Any) -> int:
+    """The bytes on each device that a `compiled` function needs for those arguments."""
+    program, leaves = function.prepare(*arguments)
+    usage = program.compiled_for(leaves).memory_analysis()
+    return usage.argument_size_in_bytes + usage.output_size_in_bytes + usage.temp_size_in_bytes
 
 
 class _Signature(NamedTuple):

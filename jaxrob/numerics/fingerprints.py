@@ -13,6 +13,7 @@ from jax.extend import core
 
 # The primitives with a derivative rule of their own, and the parameter that holds it.
 _RULES = {"custom_jvp_call": "jvp_jaxpr_fun", "custom_vjp_call": "bwd"}
+_CALLBACKS = ("debug_callback", "debug_print", "io_callback", "pure_callback")
 _ORDERS = 3  # of derivatives that a kernel takes: K is the second, and has a derivative itself
 # The rules in these folders read no outer variable, and do not change while a process runs.
 _FIXED_CODE = (str(Path(jax.__file__).parent), str(Path(__file__).parent.parent))
@@ -52,6 +53,12 @@ class Fingerprint(NamedTuple):
     def plain_text(self) -> str:
         """Without the addresses of objects."""
         return re.sub(r"0x[0-9a-f]+", "", self.text)
+
+
+def calls_python(jaxpr: Any) -> bool:
+    """Whether any part of it is a callback."""
+    equations = (equation for program in _programs(jaxpr) for equation in program.eqns)
+    return any(equation.primitive.name in _CALLBACKS for equation in equations)
 
 
 def as_bytes(value: Any) -> bytes:

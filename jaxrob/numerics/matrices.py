@@ -19,8 +19,12 @@ def stored(values: Array) -> Array:
     XLA on a CPU otherwise fuses the arithmetic into a gather that reads it, and repeats it for
     every row. It cannot fuse a scatter, and the barrier hides that this one is a copy.
     """
-    places = jax.lax.optimization_barrier(jnp.arange(len(values), dtype=jnp.int32))
-    return jax.ops.segment_sum(values, places, len(values), mode="promise_in_bounds")
+
+    def scattered(values: Array) -> Array:
+        places = jax.lax.optimization_barrier(jnp.arange(len(values), dtype=jnp.int32))
+        return jax.ops.segment_sum(values, places, len(values), mode="promise_in_bounds")
+
+    return jax.lax.platform_dependent(values, cpu=scattered, default=jnp.asarray)
 
 
 def quadratic_forms(rows: Values, matrices: Any) -> Values:
@@ -48,6 +52,11 @@ def inner(left: Array, right: Array) -> Array:
             return (right[:, 0] @ left)[:, None]
         return left.T @ right
     return jnp.stack([column @ right for column in left.T])
+
+
+def row_sums(matrix: Array) -> Array:
+    """As a product with a vector, since XLA sums along a short axis many times more slowly."""
+    return matmul(matrix, jnp.ones((matrix.shape[1], 1)))[:, 0]
 
 
 def congruence(basis: Array, matrix: Array) -> Array:

@@ -1,7 +1,9 @@
-"""Order statistics for starting values."""
+"""Quick orders, and order statistics for starting values."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 _LARGEST_SORT = 2048  # XLA sorts slowly on a CPU
 _CANDIDATES = 32  # enough to place a median within a few percent of the ranks
@@ -28,3 +30,18 @@ def middling(values: Array, selected: Array, spare: int = 0) -> Array:
     count = jnp.sum(selected, axis=-1, keepdims=True)
     enough = (2 * below > count + spare) | (below == jnp.max(below, axis=-1, keepdims=True))
     return jnp.min(jnp.where(enough, candidates[..., 0], jnp.inf), axis=-1)
+
+
+def lexical_order(keys: list[NDArray]) -> NDArray:
+    """The rows in order of the first key, which is whole numbers, and then of each later one.
+
+    The first two go into one number, since `numpy.lexsort` is slow. That is left with the ties.
+    """
+    first, second, *_ = *keys, keys[0]
+    joined = first + (second - second.min()) / np.ptp(second) / 2
+    order = np.argsort(joined)
+    is_same = np.diff(joined[order]) == 0
+    is_tied = np.append(is_same, False) | np.append(False, is_same)
+    tied = np.sort(order[is_tied])
+    order[is_tied] = tied[np.lexsort([key[tied] for key in reversed(keys)])]
+    return order

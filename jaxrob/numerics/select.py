@@ -1,6 +1,6 @@
 """Choices inside a compiled program."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 
 import jax
@@ -29,3 +29,14 @@ def first_that_holds[Code: IntEnum](conditions: Mapping[Code, Array], otherwise:
     for member, holds in reversed(list(conditions.items())):
         code = jnp.where(holds, int(member), code)
     return code
+
+
+def only_if[Tree](condition: Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:
+    """``change(value)`` if the condition holds, with no derivative.
+
+    Under ``vmap`` a `cond` always runs both branches, but this runs only if some lane needs it.
+    """
+    _, value = jax.lax.while_loop(
+        lambda state: state[0], lambda state: (~state[0], change(state[1])), (condition, value)
+    )
+    return value

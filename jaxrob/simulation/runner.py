@@ -126,7 +126,7 @@ class _Batch:
         self.count = min(self.share, self.total - first)
         item_bytes = sum(leaf[0].nbytes for leaf in jax.tree.leaves(items))
         item_bytes += sum(8 * leaf.size for leaf in jax.tree.leaves(result))
-        self.devices = Devices.prepare(function, shared, item_bytes)
+        self.devices = Devices.prepare(function, shared, self.items, item_bytes)
 
     @functools.cached_property
     def first(self) -> Any:
@@ -165,7 +165,7 @@ class _Batch:
             yield start, jax.tree.leaves(chunk)
 
     def _chunks(self, start: int, end: int) -> Iterator[tuple[int, int, Any]]:
-        """Chunks as they finish. On a CPU they grow while they are quick, and shrink at the end."""
+        """Chunks as they finish. Those run in turn grow while quick, and shrink at the end."""
         devices = self.devices
         threads = self.devices.threads
         settings = dict(jax.config.values)
@@ -181,7 +181,7 @@ class _Batch:
             while running or start < end:
                 while len(running) < 2 * threads and start < end:
                     fair = max((end - start) // (2 * threads), devices.mesh.size)
-                    size = min(step, fair) if devices.on_cpu else end
+                    size = min(step, fair) if devices.in_turn else end
                     stop = min(start + min(size, devices.capacity), end)
                     running.add(pool.submit(timed, start, stop))
                     start = stop

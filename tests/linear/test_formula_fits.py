@@ -11,6 +11,7 @@ from scipy import integrate, special, stats
 
 import jaxrob
 from jaxrob import ConvergenceWarning, datasets, fit_mixed, models, scores
+from jaxrob.linear.studentised_range import StudentisedRange
 from tests.helpers import table
 
 BREAKS = table("warpbreaks")
@@ -222,3 +223,11 @@ def test_results_are_exported(counts):
     assert isinstance(counts, jaxrob.FormulaFit) and isinstance(counts, jaxrob.Fit)
     assert type(counts.marginal_means("wool")) is jaxrob.MarginalMeans
     assert type(counts.anova()) is jaxrob.ResultTable and type(counts.plot) is jaxrob.Plots
+
+
+@pytest.mark.parametrize("means", [2, 5, 30])
+def test_the_studentised_range_is_scipys(means):
+    t, df = np.array([0.5, 2.0, 3.5, 6.0]), np.array([np.inf, 1.0, 7.5, 40.0])
+    widest = StudentisedRange.of(means)
+    assert_allclose(widest.tail(t, df), stats.studentized_range.sf(t * 2**0.5, means, df), 1e-6)
+    assert_allclose(widest.tail(widest.quantile(0.05, df), df), 0.05)

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from jaxrob import composite, models
 from jaxrob.inference.kernels.expectation import Simulation
+from jaxrob.models import fields
 
 RNG = np.random.default_rng(0)
 PLACES = RNG.random((150, 2))
@@ -78,3 +80,12 @@ def test_bad_input():
         models.gaussian_field("y ~ 1", pd.concat([FIELD] * 30), **OPTIONS)
     with pytest.raises(ValueError, match="Did you mean 'east'"):
         models.gaussian_field("y ~ 1", FIELD, coordinates="eats")
+
+
+def test_a_sparse_product_is_the_dense_one(monkeypatch):
+    rng = np.random.default_rng(0)
+    pairs = np.array([[0, 1], [1, 4], [0, 4], [2, 3]])
+    blocks, sigma = rng.normal(size=(4, 2, 2)), jnp.asarray(rng.normal(size=(5, 5)))
+    dense = fields._times(pairs, blocks + blocks.mT, sigma)
+    monkeypatch.setattr(fields, "_SPARSE", 1)
+    assert_allclose(fields._times(pairs, blocks + blocks.mT, sigma), dense)

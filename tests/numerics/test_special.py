@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import jaxrob
 from jaxrob import bivariate_normal_cdf, bivariate_normal_logcdf, weighted_chi2_logsf
+from jaxrob.numerics.order import lexical_order
 from tests.helpers import reference
 
 REFERENCE = reference("composite")
@@ -66,3 +67,11 @@ def test_empirical_likelihood_on_a_face_with_counts_and_with_a_repeated_equation
     assert_allclose(ratio(values[:, [0, 1, 1]] * [1e-9, 1e9, 1]), ratio(values), rtol=1e-8)
     shifted = jax.jit(lambda mean: ratio(values - mean))
     check_grads(shifted, (jnp.array([0.1, 0.3]),), order=2, modes=["fwd"], rtol=1e-5)
+
+
+def test_a_lexical_order_is_numpys():
+    rng = np.random.default_rng(0)
+    keys = [rng.integers(9, size=500), rng.integers(20, size=500) * 1e-3, rng.integers(3, size=500)]
+    keys[1][0] = 1e15  # beside which the other values' gaps round away
+    for count in (1, 2, 3):
+        assert list(lexical_order(keys[:count])) == list(np.lexsort(keys[:count][::-1]))

@@ -90,8 +90,8 @@ def test_the_batching_of_an_accelerator_gives_the_same(monkeypatch):
     responses = fit.simulate(30)
     responses[3, 0] = np.nan
     in_turn = fit.refit(responses)
-    monkeypatch.setattr(devices.Devices, "on_cpu", False)
-    monkeypatch.setattr(devices, "_MOST_ON_CPU", 16)
+    monkeypatch.setattr(devices, "is_accelerator", lambda device: True)
+    monkeypatch.setattr(devices, "_MOST_ON_ACCELERATOR", 16)
     together = fit.refit(responses)
     assert together.converged.tolist() == [row != 3 for row in range(30)]
     assert_allclose(together.params, in_turn.params, rtol=1e-8)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 from jax import Array
+from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from jaxrob.checks import fitted_rows, require_count
@@ -19,6 +20,7 @@ from jaxrob.numerics.compiling import compiled
 from jaxrob.parameters import Space
 from jaxrob.results.batch import Batch
 from jaxrob.results.bootstrap import Bootstrap, acceleration_of_draws, acceleration_of_units
+from jaxrob.simulation.devices import ItemFunction
 from jaxrob.simulation.runner import run_batch
 from jaxrob.tables.observations import Observations
 
@@ -48,13 +50,13 @@ def read_outcomes(
 def refit(objective: Objective, solved: Solved, outcomes: PyTree, search: bool) -> Batch:
     """Fit each of the outcomes."""
     function = _refit_with_search if search else _refit_nearby
-    results = run_batch(function, (objective, solved.eta), jax.tree.map(np.asarray, outcomes))
+    results = _run_refits(function, (objective, solved.eta), jax.tree.map(np.asarray, outcomes))
     return Batch.of(objective.space.labels, *results)
 
 
 def parametric_bootstrap(objective: Objective, solved: Solved, outcomes: PyTree) -> Bootstrap:
     """Refit to outcomes that were drawn from the fit."""
-    results = run_batch(_refit_with_search, (objective, solved.eta), outcomes)
+    results = _run_refits(_refit_with_search, (objective, solved.eta), outcomes)
     changes = run_batch(_first_order_change, (objective, solved), outcomes)
     return _bootstrap(
         "parametric", objective.space, solved, results, acceleration_of_draws(changes)
@@ -67,13 +69,34 @@ def nonparametric_bootstrap(
     """Refit to resamples of the independent clusters."""
     require_count(count)
     shared = (objective, solved.eta, jax.random.key(seed))
-    results = run_batch(_refit_resample, shared, np.arange(count))
+    results = _run_refits(_refit_resample, shared, np.arange(count))
     acceleration = acceleration_of_units(*jax.device_get(_cluster_changes(objective, solved)))
     return _bootstrap("nonparametric", objective.space, solved, results, acceleration)
 
 
+def _run_refits(refit: ItemFunction, shared: tuple[Any, ...], items: PyTree) -> tuple[Any, ...]:
+    """Estimates, standard errors and flags. Errors that need a simulation wait to be asked for."""
+    objective, *rest = shared
+    shared = objective.unnamed, *rest
+    if not objective.is_simulated:
+        return run_batch(refit, shared, items)
+    params, converged = run_batch(_without_errors, (Partial(refit), shared), items)
+    items = jax.tree.map(np.array, items)  # a copy, which the user cannot change meanwhile
+    return params, functools.partial(_errors_of, refit, shared, items), converged
+
+
+def _without_errors(both: tuple[ItemFunction, PyTree], item: PyTree) -> tuple[Array, Array]:
+    refit, shared = both
+    params, _, converged = refit(shared, item)
+    return params, converged
+
+
+def _errors_of(refit: ItemFunction, shared: PyTree, items: PyTree) -> NDArray:
+    return run_batch(refit, shared, items)[1]
+
+
 def _bootstrap(
-    kind: str, space: Space, solved: Solved, results: tuple[NDArray, ...], acceleration: NDArray
+    kind: str, space: Space, solved: Solved, results: tuple[Any, ...], acceleration: NDArray
 ) -> Bootstrap:
     return Bootstrap.of(
         space.labels,

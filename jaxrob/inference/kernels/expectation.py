@@ -23,6 +23,8 @@ _AFFORDABLE_TERMS = 3_000_000  # where clusters have so many terms between them,
 _FEWEST_CLUSTERS = 8000  # ...but no fewer than this,
 _FEWEST_SERIES = 4096  # or than this, where a data set is a single series
 _FEWEST_DATA_SETS = 4
+_DEAR_TERMS = 1_000_000  # in a whole simulation, which then takes a tenth of a second or more
+_ROUGH_CLUSTERS = 512  # the same draws at two values of θ share most of their noise
 _TERMS_AT_ONCE = 4096  # that stay in the cache together
 _DRAWS_PER_CONTROL = 32  # for each parameter; with fewer, control variates add noise
 
@@ -154,6 +156,13 @@ class Simulation(Expectation):
     """Means over data sets from a sampler. Its keys are fixed, so that they are smooth in θ."""
 
     sampler: Function
+    is_rough: bool = False  # with just enough draws to show how K and J change with θ
+
+    @staticmethod
+    def is_dear(loss: Loss, units: Units, theta: Array) -> bool:
+        """Whether a rough one would save time that matters."""
+        terms = _terms_of(loss, units, theta)
+        return terms * _data_sets_needed(len(units.counts), terms) >= _DEAR_TERMS
 
     def information(self, loss: Loss, units: Units, theta: Array, retained: Array) -> Information:
         counted = replace(units, weights=units.weights * retained)
@@ -163,10 +172,10 @@ class Simulation(Expectation):
         self, statistic: Callable[[Units, Array], PyTree], loss: Loss, units: Units, theta: Array
     ) -> PyTree:
         """The mean of ``statistic(drawn units, θ)``."""
-        terms = len(units.weights)
-        if loss.components is not None:
-            terms = jax.eval_shape(units.each, loss.components, theta).size
+        terms = _terms_of(loss, units, theta)
         count = _data_sets_needed(len(units.counts), terms)
+        if self.is_rough:
+            count = min(count, _power_of_two(_ROUGH_CLUSTERS // len(units.counts)))
 
         def of_draw(key: Array) -> tuple[PyTree, Array]:
             drawn = units.with_outcomes(units.draw(self.sampler, key, theta))
@@ -178,12 +187,21 @@ class Simulation(Expectation):
         return jax.tree.map(lambda part: jnp.tensordot(masses, part, 1), values)
 
 
+def _terms_of(loss: Loss, units: Units, theta: Array) -> int:
+    if loss.components is None:
+        return len(units.weights)
+    return jax.eval_shape(units.each, loss.components, theta).size
+
+
+def _power_of_two(least: int) -> int:
+    """So that it splits into batches."""
+    return 1 << (max(least, 1) - 1).bit_length()
+
+
 def _data_sets_needed(clusters: int, terms: int) -> int:
-    """A power of two, so that it splits into batches."""
     fewest = min(_FEWEST_SERIES, _FEWEST_CLUSTERS // clusters)
     affordable = max(_AFFORDABLE_TERMS // terms, fewest)
-    wanted = max(_FEWEST_DATA_SETS, min(_CLUSTERS // clusters, affordable))
-    return 1 << (wanted - 1).bit_length()
+    return _power_of_two(max(_FEWEST_DATA_SETS, min(_CLUSTERS // clusters, affordable)))
 
 
 def _controlled(scores: Array) -> Array:

@@ -21,7 +21,7 @@ from jaxrob.inference.kernels.uncertainties import FromClusters, FromModel, OfLo
 from jaxrob.inference.kernels.units import Rows
 from jaxrob.numerics.arrays import Values, namespace
 from jaxrob.numerics.compiling import compiled
-from jaxrob.numerics.matrices import quadratic_forms, scaled_inverse
+from jaxrob.numerics.matrices import congruence, quadratic_forms, scaled_inverse
 from jaxrob.numerics.newton import implicit
 from jaxrob.numerics.select import choose, first_that_holds, is_code
 from jaxrob.parameters import Space
@@ -45,6 +45,7 @@ class Solved(NamedTuple):
     contradiction: Contradiction | None = None
     modelled: Information | None = None  # the model's own, where it may be contradicted
     rivals: Array | None = None  # the other minima of a search, as in `Found`
+    rough: Information | None = None  # of a small part of a dear simulation
     restriction: Array | None = None  # what a restricted score has taken off the value
     skews: Array | None = None  # of the parameters' scores, where few clusters give J
 
@@ -52,6 +53,12 @@ class Solved(NamedTuple):
     def converged(self) -> Array:
         """Whether this is a minimum with a finite covariance."""
         return is_code(self.status, Status.CONVERGED)
+
+    @property
+    def has_covariance(self) -> Array:
+        """Whether that is finite, with no negative variance."""
+        covariance = self.covariance
+        return namespace(covariance).isfinite(covariance).all() & (covariance.diagonal() >= 0).all()
 
     @property
     def scores_span(self) -> Array | bool:
@@ -96,6 +103,10 @@ class Solved(NamedTuple):
 
     def information_at(self, objective: Objective, theta: Array) -> Information:
         """K and J at other parameters. Those that follow the data grow as the model's do."""
+        if self.rough is not None:
+            there = objective.rough_information(theta, self.retained)
+            assert there is not None
+            return Information(*map(_carried, self.information, self.rough, there, strict=True))
         information = objective.information(theta, self.retained)
         modelled = self.modelled
         if self.contradiction is None or modelled is None:
@@ -116,6 +127,12 @@ class Solved(NamedTuple):
         assert isinstance(objective, SumOfLosses)
         parts = self.small_sample, self.covariance, sensitivity, self.contradiction
         return FromModel(*parts, objective.is_restricted)
+
+
+def _carried(matrix: Array, before: Array, after: Array) -> Array:
+    """By the change of coordinates that takes ``before`` to ``after``."""
+    change = jnp.linalg.solve(jnp.linalg.cholesky(before).T, jnp.linalg.cholesky(after).T)
+    return congruence(change, matrix)
 
 
 def _grown(matrix: Array, before: Array, after: Array) -> Array:
@@ -143,13 +160,15 @@ def settle(objective: Objective, minimum: Array, status: Array) -> Solved:
     solved = Solved(
         eta, theta, value, information, information.sandwich, retained, status, leverage
     )
+    solved = solved._replace(rough=objective.rough_information(theta, retained))
     if isinstance(objective, SumOfLosses):
         solved = _with_small_sample(objective, solved)
 
-    covariance = solved.covariance
-    fixed, *point = jax.lax.stop_gradient((objective, theta, covariance))
-    is_usable = jnp.all(jnp.isfinite(covariance)) & jnp.all(jnp.diag(covariance) >= 0)
-    fault = first_that_holds(fixed.faults(*point) | {Status.FLAT: ~is_usable}, Status.CONVERGED)
+    fixed, *point = jax.lax.stop_gradient((objective, theta, solved.covariance))
+    faults = fixed.faults(*point)
+    if not objective.is_simulated:  # so that whatever reads only estimates runs no simulation
+        faults[Status.FLAT] = ~solved.has_covariance
+    fault = first_that_holds(faults, Status.CONVERGED)
     return solved._replace(status=jnp.where(is_code(status, Status.CONVERGED), fault, status))
 
 

@@ -68,6 +68,16 @@ class Objective(ABC):
         """A row s for each of some units, which would move the estimate by −K⁻¹s."""
 
     @property
+    def is_simulated(self) -> bool:
+        """Whether K comes from the sampler."""
+        return False
+
+    @property
+    def unnamed(self) -> Self:
+        """For a kernel whose results have no names, so that other names share its program."""
+        return replace(self, space=self.space.unnamed)
+
+    @property
     def can_draw(self) -> bool:
         """Whether the model can draw whole data sets."""
         return self.sampler is not None and not self.units.has_unmodelled_clusters
@@ -91,6 +101,10 @@ class Objective(ABC):
     def information(self, theta: Array, retained: Array) -> Information:
         """K and J alone."""
         return self.information_and_leverage(theta, retained)[0]
+
+    def rough_information(self, theta: Array, retained: Array) -> Information | None:
+        """A cheap likeness of K and J, where those are dear."""
+        return None
 
     def retained(self, theta: Array) -> Array:
         """How much of each unit counts as information."""

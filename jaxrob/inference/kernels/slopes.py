@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.blocking import in_blocks
-from jaxrob.numerics.matrices import inner, matmul
+from jaxrob.numerics.matrices import inner, matmul, row_sums
 
 
 @jax.tree_util.register_dataclass
@@ -78,8 +78,7 @@ class Slopes:
 
         def of_block(rows: Slopes) -> Array:
             images = matmul(rows.columns, matrix[:size, :size])
-            # XLA sums a short axis much faster as a product with a vector.
-            total = rows.scales**2 * ((images * rows.columns) @ jnp.ones(size))
+            total = rows.scales**2 * row_sums(images * rows.columns)
             for j, one in enumerate(rows.further, size):
                 pull = sum(matrix[j, k] * other for k, other in enumerate(rows.further, size))
                 total += one * (pull + 2 * rows.scales * (rows.columns @ matrix[:size, j]))

@@ -61,7 +61,6 @@ class SumOfLosses(Objective):
 
     @property
     def is_simulated(self) -> bool:
-        """Whether K comes from the sampler."""
         return self.kind in MODEL_KINDS and self.known is None
 
     @property
@@ -157,6 +156,16 @@ class SumOfLosses(Objective):
             self.loss, self.units, theta, hessian(), self.space.bounded
         )
         return Information(sensitivity, variability), leverage
+
+    def rough_information(self, theta: Array, retained: Array) -> Information | None:
+        """From a small part of a dear simulation; None if K and J are found in any other way."""
+        if not self.is_simulated or self.has_empirical_variability:
+            return None
+        assert self.sampler is not None
+        if not Simulation.is_dear(self.loss, self.units, theta):
+            return None
+        rough = Simulation(self.sampler, is_rough=True)
+        return rough.information(self.loss, self.units, theta, retained)
 
     def component_variability(self, theta: Array, retained: Array) -> Array:
         """M = E[Σ ggᵀ] over the scores g of single components, found in the same way as J."""

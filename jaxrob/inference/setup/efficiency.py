@@ -60,7 +60,7 @@ def choose_gamma(
         return modelled.rescored(objective, Tsallis(float(gamma)))
 
     def fitted(gamma: float, start: AnyArray) -> Solved:
-        return jax.device_get(kernel.fit(scored(gamma), start, thorough=True))
+        return jax.device_get(kernel.fit(scored(gamma).unnamed, start, thorough=True))
 
     pilots = _PILOTS_FOR_EFFICIENCY if wish.efficiency else _PILOTS_FOR_ERROR
     fits = (fitted(gamma, start) for gamma in pilots)
@@ -97,7 +97,7 @@ def _variances(objective: Objective, theta: NDArray, slopes: NDArray) -> NDArray
     if not isinstance(objective, SumOfLosses) or objective.expectation is None:
         raise ValueError("An efficiency needs a distribution that can be integrated or sampled.")
     expected = replace(objective, kind="expected", units=objective.units.unclustered())
-    return quadratic_forms(slopes, np.asarray(_sandwich(expected, theta)))
+    return quadratic_forms(slopes, np.asarray(_sandwich(expected.unnamed, theta)))
 
 
 @compiled()

@@ -22,9 +22,11 @@ from jaxrob.inference.setup.modelled import Modelled, Traits
 from jaxrob.inference.setup.scored import Scored
 from jaxrob.inference.setup.source import Source
 from jaxrob.inference.setup.user_functions import ExactFunction
+from jaxrob.numerics.arrays import for_kernel
 from jaxrob.numerics.compiling import compiled
 from jaxrob.parameters import Space
 from jaxrob.scores.rules import Rule, TsallisToChoose
+from jaxrob.status import Status
 from jaxrob.tables.observations import Observations
 
 _MASS_ERROR = 1e-4  # far above the quadrature's own error, and far below a missing constant's
@@ -51,7 +53,9 @@ class FitParts(NamedTuple):
 def solve(objective: Objective, start: NDArray, source: Source, search: bool = True) -> FitParts:
     """Fit from θ = ``start``, and with a ``search`` from other starts too."""
     eta = objective.space.unconstrain(start)
-    solved = jax.device_get(kernel.fit(objective, eta, thorough=search))
+    solved = jax.device_get(kernel.fit(objective.unnamed, eta, thorough=search))
+    if solved.converged and not solved.has_covariance:
+        solved = solved._replace(status=for_kernel(np.array(int(Status.FLAT))))
     if source.modelled is not None:  # a fit may have failed for this very reason
         where = solved.eta if solved.converged else eta + _OFF_START
         _require_unit_mass(objective, source.modelled, where)

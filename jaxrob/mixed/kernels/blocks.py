@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array
 from jax.ops import segment_sum
 
-from jaxrob.numerics.matrices import inner, inverse, matmul, outer, stored
+from jaxrob.numerics.matrices import inner, inverse, matmul, outer, row_sums, stored
 
 Effects = list[Array]
 Blocks = dict[tuple[int, int], Array]  # by pair of stages, for each level of the earlier one
@@ -268,7 +268,7 @@ def _leverage(layout: Layout, entries: Blocks) -> Array:
     spans = layout.spans
     x = layout.columns[-1]
     by_factor = dict(zip(spans, layout.split(entries[root, root]), strict=True))
-    total = jnp.sum(matmul(x, by_factor[layout.fixed][0][:, spans[layout.fixed]]) * x, axis=1)
+    total = row_sums(matmul(x, by_factor[layout.fixed][0][:, spans[layout.fixed]]) * x)
     for f, level in enumerate(layout.levels):
         border = entries[f, root] if f < root else by_factor[f]
         for g in range(f, layout.fixed + 1):

@@ -19,6 +19,7 @@ from jaxrob.mixed.kernels.problem import Problem, Term
 from jaxrob.numerics.arrays import TINY
 from jaxrob.numerics.krylov import least_residual
 from jaxrob.numerics.matrices import inverse, matmul
+from jaxrob.numerics.select import only_if
 
 _MAX_STEPS = 12  # in one sweep; the next takes up where it stops
 _SOLVE_ERROR = 1e-6  # a bound on the relative rounding of a step
@@ -89,7 +90,7 @@ def solve(
 
     def advance(state: tuple[Solution, Array]) -> tuple[Solution, Array]:
         solution, count = state
-        guide = classical if problem.layout.is_dense else None
+        guide = classical if problem.layout.is_dense or problem.is_unbounded else None
         return _step(problem, sigma, covariances, solution, guide), count + 1
 
     def unfinished(state: tuple[Solution, Array]) -> Array:
@@ -171,6 +172,8 @@ def _solve_linear(
 
     if guide is None:
         return directly()
+    if problem.is_unbounded:  # the classical system is then the very one
+        return blocks.solve(layout, guide, right)
     priors = _priors(problem, covariances, last.levels)
     slopes = problem.weighted(last.rows.slope)
 
@@ -183,7 +186,7 @@ def _solve_linear(
     found, left = least_residual(
         guided, blocks.solve(layout, guide, right), _GUIDED_ERROR, _MOST_KRYLOV_STEPS
     )
-    return jax.lax.cond(left <= _GUIDED_ERROR, lambda: found, directly)
+    return only_if(~(left <= _GUIDED_ERROR), lambda _: directly(), found)
 
 
 def _with_loads(
@@ -251,7 +254,7 @@ def _step(
 
     rows, misses = _next_rows(problem, last.rows, residuals / sigma)
     # A step that was solved roughly leaves that share of itself undone.
-    inexactness = _SOLVE_ERROR if guide is None else 3 * _GUIDED_ERROR
+    inexactness = _SOLVE_ERROR if guide is None or problem.is_unbounded else 3 * _GUIDED_ERROR
     error = jnp.max(misses + inexactness * jnp.abs(shift))
     levels = []
     for term, covariance, old, curvature in zip(

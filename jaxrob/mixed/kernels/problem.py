@@ -13,6 +13,7 @@ from jaxrob.mixed.kernels.bounds import Bounds
 from jaxrob.mixed.kernels.structures import Structure
 from jaxrob.numerics.arrays import Values, namespace
 from jaxrob.numerics.matrices import block_diagonal
+from jaxrob.scores.psi import Identity
 
 
 @jax.tree_util.register_dataclass
@@ -54,6 +55,11 @@ class Problem:
     free: Array  # False also for rows that the fixed effects fit exactly
     uniform: bool = field(metadata={"static": True})  # whether every term has the residuals' g
     design_weights: Array | None = None  # how much each row counts in the equations, if not 1
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether every row and effect counts in full, as under REML."""
+        return isinstance(self.bounds.psi, Identity) and self.design_weights is None
 
     def weighted(self, values: Values) -> Values:
         """Values for each row, times the design weights."""

@@ -18,6 +18,7 @@ from jaxrob.mixed.kernels.structures import Unstructured
 from jaxrob.mixed.setup.frame import Frame, FrameTerm
 from jaxrob.mixed.setup.tuning import RESIDUAL, Tuning
 from jaxrob.numerics.arrays import for_kernel
+from jaxrob.numerics.order import lexical_order
 from jaxrob.numerics.padding import bucket, pad
 from jaxrob.tables.groups import Grouping
 
@@ -25,8 +26,8 @@ MAX_DENSE_ENTRIES = 150_000_000  # 1.2 GB, of which a fit holds several copies
 _NEGLIGIBLE = 1e-9  # beside 1, in whitened columns, is only rounding
 
 
-def build_problem(frame: Frame, tuning: Tuning) -> tuple[Problem, Coordinates]:
-    """Lay the model out for blocked elimination."""
+def build_problem(frame: Frame, tuning: Tuning, sorts: bool = True) -> tuple[Problem, Coordinates]:
+    """Lay the model out for blocked elimination. Sorting the rows pays only in a robust fit."""
     groupings, parents, root = _elimination_order(frame)
     rows = len(frame.table)
     size = bucket(rows)
@@ -35,9 +36,11 @@ def build_problem(frame: Frame, tuning: Tuning) -> tuple[Problem, Coordinates]:
     _refuse_too_dense(groupings, np.multiply(counts, widths), root)
     _refuse_too_wide(frame, groupings, widths)
 
-    order = _row_order(frame, groupings)
+    order = _row_order(frame, groupings) if sorts else np.arange(rows)
     root_weights = np.sqrt(frame.weights[order])
-    x, fixed_transform = _orthonormal(frame.fixed.values[order] * root_weights[:, None])
+    x, fixed_transform = _orthonormal(
+        frame.fixed.values.take(order, axis=0) * root_weights[:, None]
+    )
     if rows <= x.shape[1] + 1:
         raise ValueError(
             f"{rows} rows are too few for {x.shape[1]} fixed effects. Use fewer terms."
@@ -56,7 +59,7 @@ def build_problem(frame: Frame, tuning: Tuning) -> tuple[Problem, Coordinates]:
         for place, term in enumerate(frame.terms):
             if term.grouping is not grouping:
                 continue
-            z, transform = _whiten(term, term.values[order] * root_weights[:, None])
+            z, transform = _whiten(term, term.values.take(order, axis=0) * root_weights[:, None])
             ranks, unseen = _visible_directions(term, z, x, levels[factor], counts[factor])
             bounds = tuning.bounds(grouping.name, z.shape[1])
             structure = (
@@ -170,7 +173,7 @@ def _row_order(frame: Frame, groupings: list[Grouping]) -> NDArray:
     """An order that depends on the design alone, so that each row always meets the same draws."""
     matrices = [frame.fixed.values, *(term.values for term in frame.terms)]
     keys = [g.codes for g in groupings] + [c for m in matrices for c in m.T] + [frame.weights]
-    return np.lexsort([key for key in reversed(keys) if (key != key[0]).any()])
+    return lexical_order([key for key in keys if (key != key[0]).any()])
 
 
 def _orthonormal(values: NDArray) -> tuple[NDArray, NDArray]:

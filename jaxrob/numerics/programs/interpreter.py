@@ -143,9 +143,8 @@ class _Writer:
             counts = options["const_lengths"]
             own = inputs[counts.matvec + counts.vecmat :][: counts.solve]
             return self.call(options["jaxprs"].solve, own + inputs[sum(counts) :])
-        if name == "platform_index":
-            choices = [one is None or "cpu" in one for one in options["platforms"]]
-            return [self._constant(choices.index(True), equation.outvars[0].aval)]
+        if name == "platform_index" and None in options["platforms"]:  # the plainest branch
+            return [self._constant(options["platforms"].index(None), equation.outvars[0].aval)]
         if name == "cond" and self.slots[inputs[0]] is not None:
             return self.call(options["branches"][self.slots[inputs[0]]], inputs[1:])
         if name in _CONTROL:

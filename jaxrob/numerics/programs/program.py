@@ -63,16 +63,14 @@ class Program:
     def __call__(self, leaves: Sequence[Any]) -> PyTree:
         results = self._interpreted(leaves)
         if results is None:
-            results = self.executable(*leaves)
+            self._routine = None
+            self._executable = self._executable or self._compiled()
+            results = self._executable(*leaves)
         return jax.tree.unflatten(self._structure, results)
 
-    @property
-    def executable(self) -> Any:
-        """Compiled, if it is not yet."""
-        if self._executable is None:
-            self._executable = self._compiled()
-            self._routine = None
-        return self._executable
+    def compiled_for(self, leaves: Sequence[Any]) -> Any:
+        """For the devices that the ``leaves`` are on. A call with such leaves then reuses it."""
+        return self._jitted.lower(*leaves).compile()
 
     def _interpreted(self, leaves: Sequence[Any]) -> list[Any] | None:
         routine = self._routine

@@ -37,15 +37,15 @@ def line(p, row):
 
 
 # Each is an attribute of the fit, unless it starts with "!".
-SHARED = """summary() conf_int() pvalues cov_params() test(NULL) simulate(20) refit(fit.simulate(20))
-bootstrap(20).conf_int() estimator().params"""
+SHARED = """summary() conf_int() pvalues cov_params() test(NULL) simulate(20)
+refit(fit.simulate(20)) bootstrap(20).conf_int() estimator().params"""
 FORMULA = """predict(data) predict_interval(data) anova() contrast({"x":1}) resid
 marginal_means("f").pairwise() marginal_means("f").plot() plot.residuals() plot.qq()
 !jaxrob.monte_carlo(fit.generator().draw,20)
 !studies.run({"":studies.Scenario(data)},{"":fitter},20,targets="x").summary()"""
-MIXED = """leverage influence() influence("g") with_sandwich().summary() bootstrap(20,kind="wild")
-test_variance("g","x",count=19) random_effects_se down_weighted() components_conf_int(count=20)
-plot.effects() !jaxrob.compare(fit,fit)"""
+MIXED = """leverage influence() influence("g") with_sandwich().summary()
+bootstrap(20,kind="wild") test_variance("g","x",count=19) random_effects_se down_weighted()
+bootstrap(20).components_conf_int() plot.effects("g") !jaxrob.compare(fit,fit)"""
 SCORING = """influence() observation_weights efficiency() rivals information_at({"x":0.9})
 confidence("x").plot() confidence("x").tail_influence(1.0) confidence("x").tail_influence_bound(1.0)
 confidence("x",pivot="simulated",count=100).interval() gamma_path("x",[1.1,1.3,1.5])

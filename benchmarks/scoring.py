@@ -1,7 +1,7 @@
 """Times regression beside lmrob and delicatessen, and a confidence curve beside a SciPy loop.
 
-The last two get the published, unrestricted equations, derived by hand. They start at least squares,
-and search for no other minimum.
+The last two get the published, unrestricted equations, derived by hand. They start at least
+squares, and search for no other minimum.
 """
 
 import numpy as np

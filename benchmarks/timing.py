@@ -1,7 +1,7 @@
 """Runs jobs beside their peers, and prints a table.
 
-Each job has a process of its own, so that its first call is a first one and its peak memory is its own.
-Give words on the command line to run only the jobs whose names have one.
+Each job has a process of its own, so that its first call is a first one, and its peak memory its
+own. Give words on the command line to run only the jobs whose names have one.
 """
 
 import multiprocessing
@@ -50,7 +50,7 @@ class Job:
 
 @dataclass(frozen=True)
 class InR:
-    """An expression in ``data``, timed inside R after ``setup``; and the number in its ``result``."""
+    """An expression in ``data``, timed in R after ``setup``; and a number from its ``result``."""
 
     package: str
     expression: str

@@ -1,6 +1,7 @@
 """The intervals and p-values of all of a fit's parameters, with the work shared between them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -87,7 +88,7 @@ class Tabulation:
         length = -(-2 * size // width) * width
         if objective.is_simulated:
             tolerances = np.maximum(tolerances, _OF_SIMULATED)
-        parts = rows, levels, targets, tolerances
-        lanes = Lanes(*(pad(part, length, part[-1]) for part in parts))
+        parts: Any = rows, levels, targets, tolerances
+        lanes = jax.tree.map(lambda part: pad(part, length, part[-1]), Lanes(*parts))
         found = reach(objective.unnamed, self.solved, lanes, len(names), width, ratio)
         return jax.tree.map(lambda part: np.asarray(part)[: len(names)], found)

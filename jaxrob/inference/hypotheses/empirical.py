@@ -9,6 +9,7 @@ from jaxrob.inference.kernels.equations import Equations
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.loss import Information
 from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.units import Units
 from jaxrob.inference.profiles.interest import Interest
 from jaxrob.inference.profiles.measures import Along, Measure, Profile
 from jaxrob.inference.profiles.profile import strongest_minimum
@@ -83,14 +84,22 @@ def profile_ratio(
     return jnp.where(solved.scores_span, ratio, jnp.nan)
 
 
-@compiled("count")
 def resampled_ratios(
     objective: Objective, solved: Solved, interest: Interest, key: Array, count: int
 ) -> Array:
     """The statistic in resamples of the clusters, linearised so that none needs a refit."""
+    counts = _drawn_counts(objective.units, key, count)
+    return empirical_likelihood_ratio(_influences(objective, solved, interest), counts)
+
+
+# A program of its own, so that only the draws wait for the compiler.
+_drawn_counts = compiled("count")(Units.drawn_counts)
+
+
+@compiled()
+def _influences(objective: Objective, solved: Solved, interest: Interest) -> Array:
     equations = Equations.of(objective)
     combinations, curvature = equations.best_combinations(solved.theta)
     values, counts = equations.values(solved.theta)
     influences = values @ combinations @ interest.picked(scaled_inverse(curvature)).T
-    influences -= counts @ influences / jnp.sum(counts)
-    return empirical_likelihood_ratio(influences, objective.units.drawn_counts(key, count))
+    return influences - counts @ influences / jnp.sum(counts)

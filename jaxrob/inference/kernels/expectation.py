@@ -1,5 +1,6 @@
 """K and J under the model: from a formula, by quadrature, or by simulation."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -134,7 +135,10 @@ class Factored(Integral):
 
         def total(matrices: Array) -> Array:
             pulls = [_times(matrices, units.weights, slope) for slope in slopes]
-            first_row = [sum(map(jnp.multiply, slopes[0], pull, strict=True)) for pull in pulls]
+            first_row = [
+                functools.reduce(jnp.add, map(jnp.multiply, slopes[0], pull, strict=True))
+                for pull in pulls
+            ]
             corner = [_dot(slope, pull) for slope in slopes[1:] for pull in pulls[1:]]
             return chained(predictor.columns, first_row, corner)
 

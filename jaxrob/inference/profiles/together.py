@@ -225,7 +225,7 @@ class _Lane:
         def is_unsure(state: tuple[Array, ...]) -> Array:
             return (state[2] > self.wanted.tolerance) & (state[3] < _MOST_STEPS)
 
-        start = first, jnp.ones(()), jnp.array(jnp.inf), jnp.array(0)
+        start: tuple[Array, ...] = first, jnp.ones(()), jnp.array(jnp.inf), jnp.array(0)
         _, nu, left, _ = jax.lax.while_loop(is_unsure, improved, start)
         return jnp.where(left <= self.wanted.tolerance, nu, jnp.nan)
 

@@ -90,6 +90,8 @@ def solve_model(
         if not modelled.has_centre or modelled.traits.is_discrete:
             raise ValueError("restricted=True needs a continuous response, of one number a row.")
         leverages = np.zeros(len(observations.table))
+    if samples is None and len(observations.data) == 1:  # with no covariate, all are one sample
+        samples = np.ones((len(observations.table), 1), bool)
     # Any power rule stands in for one whose γ is still to be chosen.
     is_chosen = isinstance(rule, TsallisToChoose)
     rows = replace(rows_of(observations, response, samples, leverages), is_linear=is_linear)

@@ -127,8 +127,9 @@ class _Windows:
 
 
 def _gather(equation: Any) -> Operation:
-    shapes = [atom.aval.shape for atom in (equation.invars[0], equation.outvars[0])]
-    windows = _Windows.of(*shapes, equation.params["dimension_numbers"])
+    shape = equation.invars[0].aval.shape
+    moved = equation.outvars[0].aval.shape
+    windows = _Windows.of(shape, moved, equation.params["dimension_numbers"])
     is_filled = equation.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
     return partial(_gathered, windows, equation.params["fill_value"] if is_filled else None)
 

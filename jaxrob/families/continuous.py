@@ -200,7 +200,9 @@ class LogNormal(Positive):
         return replace(self, scale=1.0)
 
     def power_integral(self, gamma: AnyArray) -> Array:
-        tilt = (gamma - 1) ** 2 * self.scale**2 / (2 * gamma) - (gamma - 1) * self.loc
+        power = gamma - 1
+        widening = (power * self.scale) ** 2
+        tilt = widening / (2 * gamma) - power * self.loc
         return Normal(self.loc, self.scale).power_integral(gamma) * jnp.exp(tilt)
 
     def mean_difference(self) -> Array:

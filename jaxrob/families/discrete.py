@@ -64,9 +64,8 @@ class Discrete(Distribution):
         first, last = self.extent()
         far = np.geomspace(1, 1e6, 30)
         inner = jnp.linspace(first, last, 200)
-        values = jnp.concatenate(
-            [first - (last - first) * far[::-1], inner, last + (last - first) * far]
-        )
+        reach = (last - first) * far
+        values = jnp.concatenate([first - reach[::-1], inner, last + reach])
         return jnp.clip(jnp.round(values), *self.support)
 
     def diverges(self, function: object) -> Array:

@@ -23,9 +23,8 @@ def term_hypotheses(fixed: FixedPart) -> dict[str, NDArray]:
         recoded = _recoded(matrix, [])[fixed.counted]
         aliasing = Aliasing.of(recoded, matrix.names)
     axes, triangle = np.linalg.qr(recoded[:, aliasing.kept])
-    change = np.linalg.solve(
-        triangle, axes.T @ fixed.values[fixed.counted]
-    )  # from β to the recoded β
+    counted = fixed.values[fixed.counted]
+    change = np.linalg.solve(triangle, axes.T @ counted)  # from β to the recoded β
 
     terms = list(matrix.spans)
     owners = np.concatenate(

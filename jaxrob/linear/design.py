@@ -43,7 +43,8 @@ class Design:
     @property
     def observed_means(self) -> NDArray:
         """What the fitted values estimate: the left side, or each row's share of successes."""
-        return self.fixed.y / np.where(self.trials > 0, self.trials, np.nan)
+        trials = np.where(self.trials > 0, self.trials, np.nan)
+        return self.fixed.y / trials
 
     @property
     def mean_name(self) -> str:

@@ -86,7 +86,8 @@ class _SkewedResponse(Response):
         below = given.cdf(y - self.is_discrete) + place * step
         above = given.sf(y) + (1 - place) * step
         # The smaller tail keeps its digits.
-        return np.sign(above - below) * ndtri(np.maximum(np.minimum(below, above), TINIEST))
+        tail = np.minimum(below, above)
+        return np.sign(above - below) * ndtri(np.maximum(tail, TINIEST))
 
 
 @dataclass(frozen=True)

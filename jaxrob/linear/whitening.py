@@ -37,6 +37,7 @@ def _row_weights(x: NDArray) -> NDArray:
     farthest = np.maximum(x.max(axis=0) - middles, middles - x.min(axis=0))
     weights = np.ones(len(x))
     for j in np.flatnonzero((reaches > 0) & (farthest > reaches)):
-        distances = np.maximum(np.abs(x[:, j] - middles[j]), reaches[j])
+        deviations = x[:, j] - middles[j]
+        distances = np.maximum(np.abs(deviations), reaches[j])
         weights = np.minimum(weights, reaches[j] / distances)
     return weights

@@ -79,7 +79,8 @@ def gaussian_field(
     places = places_of(observations.table, names)
     distance = _usual_distance(places, codes) if distance is None else distance
     pairs = choose_pairs(observations.table, codes, names, distance)
-    gaps = np.linalg.norm(places[pairs.rows[:, 0]] - places[pairs.rows[:, 1]], axis=1)
+    offsets = places[pairs.rows[:, 0]] - places[pairs.rows[:, 1]]
+    gaps = np.linalg.norm(offsets, axis=1)
     if not nugget and not gaps.all():
         first, second = observations.table.index[pairs.rows[gaps.argmin()]]
         raise ValueError(f"Rows {first} and {second} are at the same place. Use nugget=True.")

@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,8 +57,13 @@ class Fingerprint(NamedTuple):
 
 def calls_python(jaxpr: Any) -> bool:
     """Whether any part of it is a callback."""
+    return has_any_of(jaxpr, _CALLBACKS)
+
+
+def has_any_of(jaxpr: Any, primitives: Container[str]) -> bool:
+    """Whether any part of it is an operation of one of those names."""
     equations = (equation for program in _programs(jaxpr) for equation in program.eqns)
-    return any(equation.primitive.name in _CALLBACKS for equation in equations)
+    return any(equation.primitive.name in primitives for equation in equations)
 
 
 def as_bytes(value: Any) -> bytes:

@@ -16,6 +16,7 @@ from jaxrob.numerics.compiling import compiled, memory_needed
 from jaxrob.numerics.fingerprints import calls_python
 from jaxrob.numerics.padding import pad
 from jaxrob.numerics.programs.program import CORES
+from jaxrob.simulation.lanes import side_by_side
 
 ItemFunction = Callable[[Any, Any], Any]  # of what the items share, and of one item
 
@@ -133,7 +134,7 @@ def _run(
     def on_device(shared: PyTree, chunk: PyTree, counts: Array) -> Any:
         items = jax.tree.map(lambda leaf: leaf[:, 0], chunk)
         one = functools.partial(function, shared)
-        results = _in_turn(one, items, counts[0]) if in_turn else jax.vmap(one)(items)
+        results = _in_turn(one, items, counts[0]) if in_turn else side_by_side(one, items)
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[:, None], results)
 
     if mesh.size == 1:

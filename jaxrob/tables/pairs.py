@@ -94,7 +94,9 @@ def choose_pairs(
         values = np.ones(len(rows))
     if not values.any():
         raise ValueError("There is no pair of rows. Check cluster=, or give a larger distance.")
-    return PairList(rows, 1 / (np.bincount(codes)[codes[rows[:, 0]]] - 1) if by_size else values)
+    clusters = codes[rows[:, 0]]
+    sizes = np.bincount(codes)[clusters]
+    return PairList(rows, 1 / (sizes - 1) if by_size else values)
 
 
 def places_of(table: Table, coordinates: list[str]) -> NDArray:

@@ -33,7 +33,7 @@ from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.units import Rows, Units
 from jaxrob.numerics.arrays import TINIEST
 from jaxrob.numerics.newton import Minimum, Quadratic, minimise
-from jaxrob.numerics.select import choose, is_code, only_if
+from jaxrob.numerics.select import choose, is_code
 from jaxrob.parameters import Space
 from jaxrob.status import Status
 
@@ -124,7 +124,7 @@ class _Search:
         end = self._descend(state, point, weights, task, max_steps)
 
         is_new_end = is_code(task, Task.RULE) & ~is_code(end.status, Status.FAR_ENOUGH)
-        state = only_if(is_new_end, lambda old: self._noted(old, end), state)
+        state = jax.lax.cond(is_new_end, lambda: self._noted(state, end), lambda: state)
         change = jnp.abs(jnp.log((weights + TINIEST) / (state.weights + TINIEST)))
         is_repeated = is_code(task, Task.DEVIATIONS) & (jnp.max(change) > _SETTLED)
         is_repeated &= state.repeats < _MOST_REWEIGHTINGS
@@ -137,7 +137,7 @@ class _Search:
         )
         if self._objective.locations is None or self.free is not None:
             return state._replace(stage=jnp.where(state.stage == MENDING, END, state.stage))
-        return only_if(state.stage == MENDING, self._examined, state)
+        return jax.lax.cond(state.stage == MENDING, self._examined, lambda same: same, state)
 
     def _origins(self, state: _State) -> Array:
         """In the order of `Origin`."""

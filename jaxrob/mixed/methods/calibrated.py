@@ -30,6 +30,8 @@ _TOLERANCE_IF_LARGE = 1e-4  # where sweeps are dear; it is still well within the
 # a small part of a standard error.
 _STEP_LENGTHS = 1 / np.array([0.85, 0.55, 0.3, 0.95, 0.7])
 
+type _Fitted = tuple[Effects, Array]  # the draws' loads, and their residuals
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -63,24 +65,26 @@ class Calibrated(Method):
         no_fixed = jnp.zeros((1, layout.columns[-1].shape[1], self.errors.shape[1]))
         y = self.errors + layout.predict(problem.effects(drawn, no_fixed))
 
-        def residuals(loads: Effects) -> Array:
-            return y - layout.predict(blocks.scale(system.covariances, loads))
+        def with_residuals(loads: Effects) -> _Fitted:
+            return loads, y - layout.predict(blocks.scale(system.covariances, loads))
 
-        def advance(loads: Effects, length: Array | NDArray) -> tuple[Effects, None]:
-            change = _bounded_step(problem, weighted, spectra, loads, residuals(loads))
-            return [load + length * step for load, step in zip(loads, change, strict=True)], None
+        # The loop carries the residuals, or XLA would fuse ψ with a gather and not vectorise it.
+        def advance(fitted: _Fitted, length: Array | NDArray) -> tuple[_Fitted, None]:
+            change = _bounded_step(problem, weighted, spectra, *fitted)
+            steps = zip(fitted[0], change, strict=True)
+            return with_residuals([load + length * step for load, step in steps]), None
 
-        plain = first = blocks.solve(layout, system, layout.gather(y))
+        plain = first = with_residuals(blocks.solve(layout, system, layout.gather(y)))
         weighted = system
         if problem.design_weights is not None:
             weighted = design_weighted(problem, spectra)
-            first = blocks.solve(layout, weighted, layout.gather(problem.weighted(y)))
+            pull = layout.gather(problem.weighted(y))
+            first = with_residuals(blocks.solve(layout, weighted, pull))
         lengths = np.tile(_STEP_LENGTHS, 1 if len(y) <= _SIMULATED_ROWS else 2)
         robust, _ = jax.lax.scan(advance, first, lengths)
         # The classical effects have no excess on average: they only cancel the noise of the draws.
         with_bounds, without = (
-            _excesses(problem, spectra, evaluation.expected, loads, residuals(loads))
-            for loads in (robust, plain)
+            _excesses(problem, spectra, evaluation.expected, *fitted) for fitted in (robust, plain)
         )
         return replace(
             evaluation, biases=list(map(jnp.subtract, with_bounds, without, strict=True))

@@ -118,7 +118,8 @@ class _Windows:
 
     def places(self, indices: NDArray) -> NDArray:
         """With each window moved to lie inside the array."""
-        inside = np.minimum(np.maximum(indices.astype(int, copy=False), 0), self.last_starts)
+        starts = np.maximum(indices.astype(int, copy=False), 0)
+        inside = np.minimum(starts, self.last_starts)
         return (inside @ self.strides).reshape(self.aligned) + self.offsets
 
     def fit(self, indices: NDArray) -> NDArray:

@@ -21,7 +21,7 @@ from jaxrob.numerics.programs.operations import Operation, operation_for
 
 _LARGEST_ARRAY = 2**19  # elements; with more, the arithmetic outweighs the wait for the compiler
 _UNCHANGED = ("copy", "optimization_barrier", "stop_gradient")
-_CALLS = {
+CALLS = {
     "checkpoint": "jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
@@ -137,8 +137,8 @@ class _Writer:
             return inputs[: len(equation.outvars)]
         if name == "convert_element_type" and equation.invars[0].aval.dtype == options["new_dtype"]:
             return inputs
-        if name in _CALLS:
-            return self.call(options[_CALLS[name]], inputs)
+        if name in CALLS:
+            return self.call(options[CALLS[name]], inputs)
         if name == "custom_linear_solve":
             counts = options["const_lengths"]
             own = inputs[counts.matvec + counts.vecmat :][: counts.solve]

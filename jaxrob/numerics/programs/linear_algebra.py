@@ -93,7 +93,9 @@ def _lu(matrices: NDArray) -> tuple[NDArray, NDArray, NDArray]:
             array[each, j], array[each, chosen] = array[each, chosen], array[each, j]
         pivots = table[:, j, j, None]
         table[:, j + 1 :, j] /= np.where(pivots == 0, 1, pivots)
-        table[:, j + 1 :, j + 1 :] -= table[:, j + 1 :, j, None] * table[:, None, j, j + 1 :]
+        rest = slice(j + 1, None)
+        multipliers = table[:, rest, j, None]
+        table[:, rest, rest] -= multipliers * table[:, None, j, rest]
     return table.reshape(matrices.shape), swaps.reshape(*stack, -1), order.reshape(*stack, rows)
 
 
@@ -113,7 +115,9 @@ def _substituted(
     size = triangle.shape[-1]
     for j in range(size) if lower else reversed(range(size)):
         known = slice(j) if lower else slice(j + 1, size)
-        solution[..., j, :] -= np.vecmat(triangle[..., j, known], solution[..., known, :])
+        row = triangle[..., j, known]
+        explained = np.vecmat(row, solution[..., known, :])
+        solution[..., j, :] -= explained
         if not is_unit:
             solution[..., j, :] /= triangle[..., j, j, None]
     return solution

@@ -46,12 +46,10 @@ def matmul(left: Array, right: Array) -> Array:
 
 
 def inner(left: Array, right: Array) -> Array:
-    """``leftᵀ @ right`` for tall matrices. A few products with vectors beat one thin product."""
-    if left.shape[1] > _LARGEST_UNROLLED:
-        if right.shape[1] == 1:  # XLA would copy the transpose
-            return (right[:, 0] @ left)[:, None]
-        return left.T @ right
-    return jnp.stack([column @ right for column in left.T])
+    """``leftᵀ @ right`` for tall matrices."""
+    if right.shape[1] == 1:  # XLA would copy the transpose
+        return (right[:, 0] @ left)[:, None]
+    return jax.lax.dot_general(left, right, (((0,), (0,)), ((), ())))
 
 
 def row_sums(matrix: Array) -> Array:

@@ -6,6 +6,7 @@ from enum import IntEnum
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import custom_vmap
 
 
 def choose[Tree](condition: Array, if_true: Tree, if_false: Tree) -> Tree:
@@ -31,12 +32,21 @@ def first_that_holds[Code: IntEnum](conditions: Mapping[Code, Array], otherwise:
     return code
 
 
-def only_if[Tree](condition: Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:
-    """``change(value)`` if the condition holds, with no derivative.
+def only_if[Tree](condition: Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
+    """``compute()`` if the condition holds.
 
-    Under ``vmap`` a `cond` always runs both branches, but this runs only if some lane needs it.
+    Under ``vmap`` a `cond` always runs both branches, but this runs only if some item needs it.
     """
-    _, value = jax.lax.while_loop(
-        lambda state: state[0], lambda state: (~state[0], change(state[1])), (condition, value)
+    return jax.lax.cond(
+        _for_any_item(condition), lambda: choose(condition, compute(), otherwise), lambda: otherwise
     )
-    return value
+
+
+@custom_vmap
+def _for_any_item(flag: Array) -> Array:
+    return flag
+
+
+@_for_any_item.def_vmap
+def _for_any_of(count: int, is_batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _for_any_item(jnp.any(flags)), False  # again, for any vmap around this one

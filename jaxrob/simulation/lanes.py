@@ -20,7 +20,7 @@ from jax.extend import core
 from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.fingerprints import has_any_of
 from jaxrob.numerics.programs.interpreter import CALLS
-from jaxrob.numerics.select import choose
+from jaxrob.numerics.select import choose, only_if
 
 # Each width is another copy of a loop's body to compile, so there are only two.
 _NARROWING = 32
@@ -70,22 +70,10 @@ def _branch(equation: Any, is_wanted: Array, inputs: Values) -> Values:
     results = [jnp.zeros(atom.aval.shape, atom.aval.dtype) for atom in equation.outvars]
     for place, branch in enumerate(equation.params["branches"]):
         is_taken = is_wanted & (index == place)
-
-        def taken(others: Values, branch: Any = branch, is_taken: Array = is_taken) -> Values:
-            return choose(is_taken, _evaluate(branch, is_taken, arguments), others)
-
-        results = jax.lax.cond(_for_any_item(is_taken), taken, list, results)
+        results = only_if(
+            is_taken, functools.partial(_evaluate, branch, is_taken, arguments), results
+        )
     return results
-
-
-@custom_vmap
-def _for_any_item(flag: Array) -> Array:
-    return flag
-
-
-@_for_any_item.def_vmap
-def _for_any_of(count: int, is_batched: Any, flags: Array) -> tuple[Array, bool]:
-    return jnp.any(flags), False
 
 
 def _loop(equation: Any, is_wanted: Array, inputs: Values) -> Values:

@@ -1,6 +1,7 @@
 """The accelerator's path, as far as a CPU can try it."""
 
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import jax
@@ -8,10 +9,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from benchmarks.batches import BATCHES, traced_for
-from jaxrob import monte_carlo
+from benchmarks.batches import BATCHES, COUNT, line, sleep, table, traced_for
+from jaxrob import models, monte_carlo
+from jaxrob.mixed.kernels import effects
+from jaxrob.numerics import newton
 from jaxrob.numerics.select import only_if
-from jaxrob.simulation import devices
+from jaxrob.simulation import devices, runner
+from jaxrob.simulation.lanes import side_by_side
 
 
 @pytest.fixture
@@ -80,15 +84,107 @@ def test_a_replicate_may_call_back(chunks):
     assert_allclose(monte_carlo(replicate, 5), expected(5))
 
 
-def test_a_branch_that_no_lane_needs_does_not_run():
-    def change(value):
+@pytest.mark.parametrize("is_in_lanes", [False, True])
+def test_a_branch_that_no_item_needs_does_not_run(is_in_lanes):
+    def dear():
         jax.debug.callback(lambda: calls.append(1))
-        return -value
+        return -5.0
+
+    def run(values):
+        if is_in_lanes:
+            return side_by_side(lambda x: jax.lax.cond(x > 0, dear, lambda: x), values)
+        return jax.vmap(lambda x: only_if(x > 0, dear, x))(values)
 
     calls = []
-    lanes = jax.jit(jax.vmap(lambda value: only_if(value > 0, change, value)))
-    assert list(lanes(np.array([-1.0, -2.0]))) == [-1, -2] and not calls
-    assert list(lanes(np.array([-1.0, 2.0]))) == [-1, -2] and calls
+    assert list(jax.jit(run)(np.array([-1.0, -2.0]))) == [-1, -2] and not calls
+    assert list(jax.jit(run)(np.array([-1.0, 2.0]))) == [-1, -5] and calls
+
+
+def counted(value, sizes):
+    """Notes how many items, wanted or not, pass this place together."""
+
+    def note(values):
+        sizes.append(values.size)
+        return values
+
+    return jax.pure_callback(note, jax.typeof(value), value, vmap_method="expand_dims")
+
+
+def test_lanes_give_each_item_its_own_result_and_spend_little_on_finished_ones():
+    def halvings(size):
+        def halve(state):
+            return counted(state[0] / 2, sizes), state[1] + 1
+
+        return jax.lax.while_loop(lambda state: state[0] > 1, halve, (size, 0))[1]
+
+    def total(item):
+        def another(state):
+            return state[0] - 1, state[1] + jax.jit(halvings)(item["size"])
+
+        return jax.lax.while_loop(lambda state: state[0] > 0, another, (item["rounds"], 0))[1]
+
+    sizes = []
+    rng = np.random.default_rng(0)
+    steps = rng.geometric(0.2, 512)
+    rounds = np.where(rng.random(512) < 0.05, 12, rng.integers(3, size=512))
+    found = jax.jit(lambda items: side_by_side(total, items))(
+        {"size": 2.0**steps, "rounds": rounds}
+    )
+    assert list(found) == list(steps * rounds)
+    assert sum(sizes) < 2.5 * found.sum() < 0.1 * 512 * steps.max() * rounds.max()
+
+
+def contaminated_regressions():
+    fit = line()
+    responses = fit.simulate(COUNT)
+    return fit, responses + 8 * (np.random.default_rng(0).random(responses.shape) < 0.1)
+
+
+def doubtful_regressions():
+    """With so few rows, many searches go on to their random subsets."""
+    fit = models.regression("y ~ x", table(20))
+    responses = fit.simulate(COUNT)
+    return fit, responses + 6 * (np.random.default_rng(0).random(responses.shape) < 0.1)
+
+
+def dastau_refits():
+    fit = sleep("DAStau")
+    return fit, fit.simulate(COUNT)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("batch", "module", "step"),
+    [
+        (contaminated_regressions, newton, "_newton_step"),
+        (doubtful_regressions, newton, "_newton_step"),
+        (dastau_refits, effects, "_step"),
+    ],
+)
+def test_most_newton_steps_in_a_chunk_are_useful(batch, module, step, monkeypatch):
+    def watched(*arguments):
+        found = original(*arguments)
+        field = "gain" if module is newton else "error"
+        return found._replace(**{field: counted(getattr(found, field), sizes)})
+
+    def run(together):
+        def in_one_chunk(batch):
+            one = partial(batch.devices.function, batch.devices.shared)
+            return jax.device_get(jax.jit(partial(together, one))(batch.items))
+
+        monkeypatch.setattr(runner._Batch, "run", in_one_chunk)
+        jax.clear_caches()
+        sizes.clear()
+        return fit.refit(responses).params, sum(sizes)
+
+    sizes = []
+    fit, responses = batch()
+    original = getattr(module, step)
+    monkeypatch.setattr(module, step, watched)
+    expected, useful = run(jax.lax.map)
+    found, taken = run(side_by_side)
+    assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
+    assert useful > taken / 2
 
 
 def test_the_default_device_is_the_only_one_used(monkeypatch):

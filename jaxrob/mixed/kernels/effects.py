@@ -186,7 +186,7 @@ def _solve_linear(
     found, left = least_residual(
         guided, blocks.solve(layout, guide, right), _GUIDED_ERROR, _MOST_KRYLOV_STEPS
     )
-    return only_if(~(left <= _GUIDED_ERROR), lambda _: directly(), found)
+    return only_if(~(left <= _GUIDED_ERROR), directly, found)
 
 
 def _with_loads(

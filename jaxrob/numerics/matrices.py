@@ -8,8 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrob.numerics.arrays import Values, namespace
+from jaxrob.numerics.select import only_if
 
 _LARGEST_UNROLLED = 4  # terms of a product; with more, a library call is quicker
+_LARGEST_WHOLE = 512  # a larger matrix is inverted by halves
+_HALVINGS = 2  # more would gain little, and each doubles the program
+_INVERSE_ERROR = 1e-10  # far inside any solver's tolerance
 _TIED = 1e-12  # eigenvalues that differ by this share are equal but for rounding
 
 
@@ -81,7 +85,37 @@ def inverse(matrix: Array) -> Array:
         a, b, c, d = (matrix[..., i : i + 1, j : j + 1] for i in (0, 1) for j in (0, 1))
         adjugate = jnp.where(jnp.eye(2, dtype=bool), jnp.flip(matrix, (-2, -1)), -matrix)
         return adjugate / (a * d - b * c)
+    if matrix.ndim == 2 and size > _LARGEST_WHOLE:
+        return _large_inverse(matrix)
     return jnp.linalg.inv(matrix)
+
+
+@jax.custom_jvp
+def _large_inverse(matrix: Array) -> Array:
+    """By products of matrices, which are twice as quick as LAPACK. It takes over if they err."""
+    found = _inverse_by_halves(matrix, _HALVINGS)
+    probe = jnp.cos(jnp.arange(len(matrix)) ** 2.0)  # any vector with no pattern
+    error = jnp.max(jnp.abs(matrix @ (found @ probe) - probe))
+    return only_if(~(error < _INVERSE_ERROR), lambda: jnp.linalg.inv(matrix), found)
+
+
+@_large_inverse.defjvp
+def _large_inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    found = _large_inverse(*primals)
+    return found, -found @ tangents[0] @ found
+
+
+def _inverse_by_halves(matrix: Array, halvings: int) -> Array:
+    """From the inverses of the first half and of its Schur complement, with no pivoting."""
+    if halvings == 0:
+        return jnp.linalg.inv(matrix)
+    half = len(matrix) // 2
+    first = _inverse_by_halves(matrix[:half, :half], halvings - 1)
+    beside = first @ matrix[:half, half:]
+    below = matrix[half:, :half]
+    last = _inverse_by_halves(matrix[half:, half:] - below @ beside, halvings - 1)
+    corner = -last @ (below @ first)
+    return jnp.block([[first - beside @ corner, -beside @ last], [corner, last]])
 
 
 def scaled_inverse(matrix: Array) -> Array:

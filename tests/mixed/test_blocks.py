@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
 from jaxrob.mixed.kernels import blocks
+from jaxrob.mixed.setup import cells
 from jaxrob.mixed.setup.design import build_problem
 from jaxrob.mixed.setup.frame import read_frame
 from jaxrob.mixed.setup.tuning import Tuning
@@ -24,16 +25,22 @@ def layout_of(formula, rows=120):
 
 
 @pytest.mark.parametrize(
-    ("formula", "nested"),
+    ("formula", "nested", "is_sparse"),
     [
-        ("y ~ x + (x | a/b/c)", 3),
-        ("y ~ x + (x | d) + (x | a) + (1 | e)", 1),
-        ("y ~ x + (x | a/b) + (x | d) + (1 | e)", 2),
+        ("y ~ x + (x | a/b/c)", 3, False),
+        ("y ~ x + (x | d) + (x | a) + (1 | e)", 1, False),
+        ("y ~ x + (x | d) + (x | a) + (1 | e)", 1, True),
+        ("y ~ 1 + (1 | d) + (1 | a)", 1, True),
+        ("y ~ x + (x | a/b) + (x | d) + (1 | e)", 2, False),
     ],
 )
-def test_matches_a_dense_inverse(formula, nested):
-    layout, rng = layout_of(formula), np.random.default_rng(1)
-    assert layout.root == nested
+def test_matches_a_dense_inverse(formula, nested, is_sparse, monkeypatch):
+    if is_sparse:
+        monkeypatch.setattr(blocks, "_DENSE_EFFECTS", 0)
+        monkeypatch.setattr(cells, "_COST_OF_A_PAIR", 0.1)
+        monkeypatch.setattr(cells, "_PAIRS_FOR_EACH_ENTRY", 100)
+    layout, rng = layout_of(formula, 37 if is_sparse else 120), np.random.default_rng(1)
+    assert layout.root == nested and (layout.cells is not None) == is_sparse
     roots = [rng.normal(size=(columns.shape[1], 1)) for columns in layout.columns[:-1]]
     covariances = [root @ root.T for root in roots]  # singular wherever a block has two effects
     weights, y = (

@@ -44,6 +44,7 @@ def relative_variances(prepared: Prepared, solved: Solved, rows: MixedRows) -> N
         layout,
         columns=[for_kernel(pad(columns, size)) for columns in columns_by_factor],
         levels=[for_kernel(pad(np.maximum(level, 0).astype(np.int32), size)) for level in levels],
+        cells=None,  # as a new row may join levels that never met
     )
     return np.asarray(classical_inverse(problem, solved.spectra, wanted).leverage)[:count]
 
@@ -53,10 +54,9 @@ def classical_inverse(
     problem: Problem, spectra: list[Spectrum], wanted: Layout
 ) -> blocks.SelectedInverse:
     """For the ``wanted`` rows, from the fitted ones as their design weights count them."""
-    products = blocks.cross_products(problem.layout, problem.weighted(jnp.ones(len(problem.real))))
-    system = blocks.factorise(
-        problem.layout, products, problem.by_factor([s.covariance for s in spectra])
-    )
+    layout = replace(problem.layout, cells=wanted.cells)
+    products = blocks.cross_products(layout, problem.weighted(jnp.ones(len(problem.real))))
+    system = blocks.factorise(layout, products, problem.by_factor([s.covariance for s in spectra]))
     return blocks.selected_inverse(wanted, system)
 
 

@@ -17,8 +17,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.ops import segment_sum
 
+from jaxrob.mixed.kernels.links import Cells, Link, add_up, take
 from jaxrob.numerics.matrices import inner, inverse, matmul, outer, row_sums, stored
 
 Effects = list[Array]
@@ -39,6 +39,7 @@ class Layout:
     parents: dict[tuple[int, int], Array]
     counts: tuple[int, ...] = field(metadata={"static": True})  # of levels, ending in 1
     root: int = field(metadata={"static": True})  # the number of nested factors
+    cells: Cells | None = None  # if the only nested factor's link to the root is sparse
 
     @property
     def fixed(self) -> int:
@@ -66,7 +67,7 @@ class Layout:
         """Xβ + Zb, of shape (rows, right sides)."""
         total = matmul(self.columns[-1], effects[-1][0])
         for columns, level, effect in zip(self.columns, self.levels, effects, strict=False):
-            total += matmul(columns[:, None, :], _take(effect, level))[:, 0]
+            total += matmul(columns[:, None, :], take(effect, level))[:, 0]
         return total
 
     def gather(self, values: Array) -> Effects:
@@ -76,9 +77,7 @@ class Layout:
     def _total(self, factor: int, values: Array) -> Array:
         if factor == self.fixed:
             return inner(self.columns[factor], values)[None]
-        return _add_up(
-            outer(self.columns[factor], values), self.levels[factor], self.counts[factor]
-        )
+        return add_up(outer(self.columns[factor], values), self.levels[factor], self.counts[factor])
 
     def join(self, effects: Effects) -> list[Array]:
         """From an array for each factor to one for each stage."""
@@ -92,23 +91,11 @@ class Layout:
             for f, span in self.spans.items()
         ]
 
-    def up(self, stage: int, target: int, left: Array, right: Array) -> Array:
-        """The sum of leftᵀ·right over the levels of a stage within each level of a later one."""
-        if target == self.root:
-            return inner(jax.lax.collapse(left, 0, 2), jax.lax.collapse(right, 0, 2))
-        return _add_up(matmul(left.mT, right), self.parents[stage, target], self.counts[target])
-
-    def down(self, stage: int, source: int, values: Array) -> Array:
-        """A later stage's values, for each level of an earlier one."""
-        return values if source == self.root else _take(values, self.parents[stage, source])
-
-
-def _take(values: Array, index: Array) -> Array:
-    return stored(values).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def _add_up(values: Array, index: Array, count: int) -> Array:
-    return segment_sum(values, index, count, mode="promise_in_bounds")
+    def link(self, stage: int, later: int) -> Link:
+        """From a nested stage to a later one."""
+        if later < self.root:
+            return Link(self.parents[stage, later], self.counts[later])
+        return self.cells or Link(None, self.spans[self.fixed].stop)
 
 
 def _spread(blocks: Array) -> Array:
@@ -130,7 +117,7 @@ def cross_products(layout: Layout, weights: Array) -> Blocks:
         rows = layout.counts[f]
         across = layout.counts[g]
         cell = layout.levels[f] * across + layout.levels[g]
-        cells = _add_up(outer(layout.columns[f], weighted), cell, rows * across)
+        cells = add_up(outer(layout.columns[f], weighted), cell, rows * across)
         cells = cells.reshape(rows, across, *cells.shape[1:]).swapaxes(1, 2)
         return cells.reshape(rows, cells.shape[1], -1)
 
@@ -138,6 +125,9 @@ def cross_products(layout: Layout, weights: Array) -> Blocks:
     blocks = {(f, g): block for (f, g), block in pairs.items() if g < root}
     for f in range(root):
         blocks[f, root] = jnp.concatenate([pairs[f, g] for g in factors[root:]], axis=-1)
+    if layout.cells is not None:
+        others = weights[:, None] * jnp.hstack(layout.columns[root:])
+        blocks[0, root] = layout.cells.total(layout.columns[0], others)
 
     def dense(f: int, g: int) -> Array:
         if f == g:
@@ -186,15 +176,17 @@ def factorise(
         block = curvatures[stage] + matmul(products[stage, stage], covariance)
         pivot = stored(inverse(block))
         pivots.append(pivot)
-        for g in later:
-            border = matmul(pivot, products[stage, g])
+        links = {g: layout.link(stage, g) for g in later}
+        for g, link in links.items():
+            border = matmul(link.aligned(pivot), products[stage, g])
             if len(covariance) > 1:
                 # Refine: a large Σ would magnify the rounding of a level with too few rows.
-                border += matmul(pivot, products[stage, g] - matmul(block, border))
+                left = products[stage, g] - matmul(link.aligned(block), border)
+                border += matmul(link.aligned(pivot), left)
             borders[stage, g] = stored(border)
         for f, g in combinations_with_replacement(later, 2):
             effect = matmul(covariance, borders[stage, g])
-            products[f, g] -= layout.up(stage, f, products[stage, f], effect)
+            products[f, g] -= links[f].up_with_border(products[stage, f], effect)
     system = _scale_root(layout, covariances, products[root, root]).T
     for f, span in list(layout.spans.items())[:-1]:
         system += jnp.pad(_spread(curvatures[f]), (span.start, len(system) - span.stop))
@@ -209,14 +201,14 @@ def solve(layout: Layout, system: Factorisation, right: Effects) -> Effects:
     for stage in range(root):
         scaled = matmul(system.covariances[stage], sides[stage])
         for g in range(stage + 1, root + 1):
-            sides[g] -= layout.up(stage, g, system.borders[stage, g], scaled)
+            sides[g] -= layout.link(stage, g).up(system.borders[stage, g], scaled)
     last = matmul(system.pivots[root], sides[root])
     loads = layout.split(last)
     effects = {root: _scale_root(layout, system.covariances, last)}
     for stage in reversed(range(root)):
         load = matmul(system.pivots[stage], sides[stage])
         for g, effect in effects.items():
-            load -= matmul(system.borders[stage, g], layout.down(stage, g, effect))
+            load -= layout.link(stage, g).times(system.borders[stage, g], effect)
         loads.insert(0, load)
         effects[stage] = matmul(system.covariances[stage], load)
     return loads
@@ -248,18 +240,19 @@ def selected_inverse(layout: Layout, system: Factorisation) -> SelectedInverse:
         covariance = covariances[stage]
         pivot = system.pivots[stage]
         later = range(stage + 1, root + 1)
+        links = {g: layout.link(stage, g) for g in later}
         explained = jnp.zeros_like(pivot)
-        for g in later:
+        for g, link in links.items():
             loads = jnp.zeros_like(system.borders[stage, g])
             for f in later:
-                entry = layout.down(stage, min(f, g), entries[min(f, g), max(f, g)])
-                loads -= matmul(system.borders[stage, f], entry if f <= g else entry.mT)
+                entry = links[min(f, g)].down(entries[min(f, g), max(f, g)])
+                loads -= link.times_inverse(system.borders[stage, f], entry if f <= g else entry.mT)
             loads = stored(loads)
             entries[stage, g] = matmul(covariance, loads)
-            explained -= matmul(loads, system.borders[stage, g].mT)
+            explained -= link.within(loads, system.borders[stage, g])
         entries[stage, stage] = matmul(covariance, pivot + matmul(explained, covariance))
         load_variances.insert(0, matmul(pivot, system.own[stage]) - explained)
-        fixed_columns.insert(0, loads[..., fixed])
+        fixed_columns.insert(0, links[root].last_columns(loads, fixed.stop - fixed.start))
     return SelectedInverse(_leverage(layout, entries), load_variances, fixed_columns)
 
 
@@ -273,9 +266,12 @@ def _leverage(layout: Layout, entries: Blocks) -> Array:
         border = entries[f, root] if f < root else by_factor[f]
         for g in range(f, layout.fixed + 1):
             if g < root:
-                entry = _take(entries[f, g], level)
+                entry = take(entries[f, g], level)
+            elif f < root and layout.cells is not None:
+                ends = np.cumsum([0] + [columns.shape[1] for columns in layout.columns[root:]])
+                entry = layout.cells.at_rows(border, slice(ends[g - root], ends[g - root + 1]))
             elif g == layout.fixed:
-                entry = _take(border[..., spans[g]], level)
+                entry = take(border[..., spans[g]], level)
             else:
                 cells = border[..., spans[g]].reshape(*border.shape[:2], layout.counts[g], -1)
                 entry = cells[level, :, layout.levels[g]]

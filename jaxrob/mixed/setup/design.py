@@ -15,6 +15,7 @@ from jaxrob.mixed.kernels.blocks import Layout
 from jaxrob.mixed.kernels.patterns import Patterned
 from jaxrob.mixed.kernels.problem import Coordinates, Problem, Term
 from jaxrob.mixed.kernels.structures import Unstructured
+from jaxrob.mixed.setup.cells import with_cells
 from jaxrob.mixed.setup.frame import Frame, FrameTerm
 from jaxrob.mixed.setup.tuning import RESIDUAL, Tuning
 from jaxrob.numerics.arrays import for_kernel
@@ -85,7 +86,7 @@ def build_problem(frame: Frame, tuning: Tuning, sorts: bool = True) -> tuple[Pro
     )
     bounds = tuning.bounds(RESIDUAL, 1)
     problem = Problem(
-        layout,
+        with_cells(layout, rows),
         terms,
         bounds,
         real=padded(np.ones(rows, bool)),

@@ -1,7 +1,6 @@
 import gc
 import os
 
-import jax
 import pytest
 
 
@@ -19,5 +18,3 @@ def shared_compilations(tmp_path_factory, worker_id):
     run = tmp_path_factory.getbasetemp()
     run = run if worker_id == "master" else run.parent
     os.environ["JAXROB_CACHE"] = str(run / "programs")
-    jax.config.update("jax_compilation_cache_dir", str(run / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -55,6 +55,14 @@ def test_a_later_process_compiles_nothing(folder):
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
 
 
+def test_it_works_beside_the_cache_of_jax_itself(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "jax"))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    for place in (tmp_path / "first", folder, folder):
+        monkeypatch.setenv(store.VARIABLE, str(place))
+        assert subprocess.check_output([sys.executable, "-c", MEAN]).startswith(b"3.0 ")
+
+
 @pytest.mark.parametrize("patience", [0, 1], ids=["compiled", "interpreted"])
 def test_a_program_is_reused_and_holds_no_data(folder, monkeypatch, patience):
     monkeypatch.setattr(program, "PATIENCE", patience)

@@ -112,7 +112,9 @@ class Program:
         if not _has_one_cpu():  # only jit itself follows its arguments from device to device
             return self._jitted
         executable = traced.lower().compile()
-        if self._name is not None and not traced.jaxpr.effects:
+        # One that came from JAX's own cache would be stored without its machine code.
+        is_whole = not jax.config.values["jax_compilation_cache_dir"]
+        if self._name is not None and is_whole and not traced.jaxpr.effects:
             self._save(executable=serialize_executable.serialize(executable))
         return executable
 

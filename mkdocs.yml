@@ -15,6 +15,6 @@ plugins:
             docstring_options: {warnings: false}
 nav:
   - index.md
-  - Guides: [scoring.md, composite.md, mixed.md, formula-fits.md, simulation.md, tables.md, from-r.md]
+  - Guides: [scoring.md, composite.md, mixed.md, formula-fits.md, simulation.md, waiting.md, tables.md, from-r.md]
   - Mathematics: [inference-methods.md, mixed-methods.md]
   - Reference: [api.md, benchmarks.md, code.md]

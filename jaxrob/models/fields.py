@@ -20,6 +20,7 @@ from jaxrob.models.equicorrelation import pair_loss
 from jaxrob.models.predicting import PairModel, PredictingFit
 from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.precision import require_float64
+from jaxrob.numerics.select import only_if
 from jaxrob.parameters import positive
 from jaxrob.tables.columns import ColumnLike, TableLike
 from jaxrob.tables.pairs import choose_pairs, places_of
@@ -28,7 +29,7 @@ from jaxrob.tables.sealing import entry_point
 _MOST_SITES = 4000  # for the dense covariance that J and the sampler need
 _SPARSE = 100  # a dense product is quicker unless at most one in so many possible pairs is used
 _NEIGHBOURS = 8  # as on a square grid; farther pairs add little, and can cost efficiency
-_EXACT_FIT = 1e-24  # of the response's mean square; residuals that small are only rounding
+_ONLY_ROUNDING = 1e-24  # as a share of a sum of squares
 _JITTER = 1e-10  # on the diagonal, as a smooth field's covariance is singular to rounding
 _CORRELATIONS = {
     "exponential": lambda d: jnp.exp(-d),
@@ -86,7 +87,7 @@ def gaussian_field(
         raise ValueError(f"Rows {first} and {second} are at the same place. Use nugget=True.")
     beta = design.least_squares(rows["y"])
     residuals = rows["y"] - linear_predictor(beta, rows)
-    if (variance := residuals.var()) <= _EXACT_FIT * np.mean(rows["y"] ** 2):
+    if (variance := residuals.var()) <= _ONLY_ROUNDING * np.mean(rows["y"] ** 2):
         raise ValueError(
             f"The mean fits {design.parts.response.label!r} exactly, so there is no field."
         )
@@ -99,7 +100,7 @@ def gaussian_field(
         title=f"Gaussian field of {response} ({correlation}, pairs within {distance:.4g})",
         loss=Partial(_loss, shape),
         sampler=Partial(_sample, shape) if is_small else None,
-        exact=Exact(Partial(_exact, shape)) if is_small else None,
+        exact=Exact(Partial(_exact, shape), Partial(_variance, shape)) if is_small else None,
         columns={"place": places, "cluster": codes},
         init=init,
         response_of=lambda params, design: NormalResponse(
@@ -146,9 +147,35 @@ def _exact(shape: Function, theta: Array, units: Pairs) -> tuple[Array, Array, A
 
     Each component is a likelihood, so M is K.
     """
+    sensitivity, linear, bends = _score_parts(shape, theta, units)
+    sigma = _covariance(shape, theta, units.data)
+    own = slice(-len(bends), None)
+    products = jax.lax.map(lambda bend: _times(units.rows, bend, sigma), bends)
+    quadratic = jnp.einsum("aij,bji->ab", products, products) / 2
+    return sensitivity, (linear.T @ sigma @ linear).at[own, own].add(quadratic), sensitivity
+
+
+def _variance(shape: Function, theta: Array, units: Pairs, direction: Array) -> Array:
+    """uᵀJu, which needs one product with Σ, or none for a direction in the mean alone."""
+    sensitivity, linear, bends = _score_parts(shape, theta, units)
+    sigma = _covariance(shape, theta, units.data)
+    own = slice(-len(bends), None)
+
+    def quadratic() -> Array:
+        product = _times(units.rows, jnp.tensordot(direction[own], bends, 1), sigma)
+        return jnp.einsum("ij,ji", product, product) / 2
+
+    shares = direction**2 * jnp.diag(sensitivity)
+    is_needed = shares[own].sum() > _ONLY_ROUNDING * shares.sum()
+    pull = linear @ direction
+    return pull @ sigma @ pull + only_if(is_needed, quadratic, jnp.zeros(()))
+
+
+def _score_parts(shape: Function, theta: Array, units: Pairs) -> tuple[Array, Array, Array]:
+    """K; each row's b; and for each of the covariance's parameters, each pair's block of A."""
     rows = units.data
     count = len(rows["y"])
-    own = slice(rows["x"].shape[1], None)  # the covariance's parameters
+    own = slice(rows["x"].shape[1], None)
 
     def of_pair(pair: tuple[PyTree, PyTree]) -> tuple[Array, Array, Array]:
         def score(residuals: Array, at: Array = theta) -> Array:
@@ -166,12 +193,8 @@ def _exact(shape: Function, theta: Array, units: Pairs) -> tuple[Array, Array, A
     hessians, slopes, bends = (
         (part.T * units.weights).T for part in jax.vmap(of_pair)(units.values)
     )
-    sigma = _covariance(shape, theta, rows)
-    sensitivity = hessians.sum(axis=0)
     linear = jax.ops.segment_sum(jax.lax.collapse(slopes.mT, 0, 2), units.rows.ravel(), count)
-    products = jax.lax.map(lambda bend: _times(units.rows, bend, sigma), bends.swapaxes(0, 1))
-    quadratic = jnp.einsum("aij,bji->ab", products, products) / 2
-    return sensitivity, (linear.T @ sigma @ linear).at[own, own].add(quadratic), sensitivity
+    return hessians.sum(axis=0), linear, bends.swapaxes(0, 1)
 
 
 def _times(pairs: Array, blocks: Array, sigma: Array) -> Array:

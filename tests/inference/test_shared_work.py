@@ -19,6 +19,9 @@ FITS = {
     "counts": lambda: models.regression("I(g % 5) ~ x", DATA, family="poisson", score=scores.log),
     "clusters": lambda: models.regression("weak ~ I(x + 100)", DATA, cluster="g"),
     "exact": lambda: models.equicorrelated((DATA.weak + np.sin(DATA.g)).to_numpy().reshape(20, 3)),
+    "field": lambda: models.gaussian_field(
+        "I(weak + sin(t / 3)) ~ x", DATA.assign(t=np.arange(60)), coordinates="t"
+    ),
     "ridge": lambda: models.regression("log.light ~ log.Te", datasets.stars_cyg()),
 }
 

@@ -7,6 +7,7 @@ Leverage is a cluster's share of the Hessian, in the parameters that have no bou
 Hessian grows with the squared residual, which would make any outlier look like leverage.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
@@ -74,17 +75,17 @@ def leverage_of_rows(hat: Hat, weights: Array) -> Leverage:
     most = min(len(weights), int(len(hat.products) / _NEGLIGIBLE))
     is_high = leverages > 1 / count + _NEGLIGIBLE
     (positions,) = jnp.nonzero(is_high, size=most, fill_value=len(weights))
-    high = _High(positions, leverages, hat.frame)
-    shown = 1 - high.picked(leverages)
-    axes = jax.tree.map(high.picked, hat.rows).matrix @ hat.frame.T
-    axes *= jnp.sqrt(high.picked(copies))[:, None]
+    picked = functools.partial(_picked, positions)
+    shown = 1 - picked(leverages)
+    axes = jax.tree.map(picked, hat.rows).matrix @ hat.frame.T
+    axes *= jnp.sqrt(picked(copies))[:, None]
     total = hat.whitening.T @ hat.whitening
     return Leverage(
         total=total,
         lone=jnp.zeros_like(total),
         axes=(axes @ hat.whitening)[:, None],
         noises=jnp.where(shown < ALONE, 0.0, jax.lax.rsqrt(jnp.maximum(shown, ALONE)))[:, None],
-        repeats=jnp.maximum(high.picked(weights), 1.0),
+        repeats=jnp.maximum(picked(weights), 1.0),
         clusters=count,
         is_pooled=jnp.array(True),
     )
@@ -116,7 +117,11 @@ class _High(NamedTuple):
 
     def picked(self, values: Array) -> Array:
         """Their rows of ``values``."""
-        return values.at[self.positions].get(mode="fill", fill_value=0.0)
+        return _picked(self.positions, values)
+
+
+def _picked(positions: Array, values: Array) -> Array:
+    return values.at[positions].get(mode="fill", fill_value=0.0)
 
 
 def corrected_variability(

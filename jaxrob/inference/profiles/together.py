@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrob.inference.kernels.expectation import Factored
+from jaxrob.inference.kernels.expectation import Exact, Factored
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.loss import Information
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
@@ -203,11 +203,15 @@ class _Lane:
         objective = self.objective
         theta = objective.space.constrain(eta)
         contrast = self._contrast(eta)
+        known = objective.known
         if self.ratio == "matrices":
-            return _ratio_of(self.solved.information_at(objective, theta), contrast)
+            information = self.solved.information_at(objective, theta)
+            if not isinstance(known, Exact) or known.variance is None:
+                return _ratio_of(information, contrast)
+            direction = contrast @ information.naive  # and J, which nothing reads, is never found
+            return known.variance(theta, objective.units, direction) / (direction @ contrast)
 
         # ν is uᵀJu/uᵀKu along u = K⁻¹a, which K at the estimate leads to in the same way.
-        known = objective.known
         assert isinstance(known, Factored)
         naive = self.solved.information.naive
         contrast /= jnp.sqrt(contrast @ naive @ contrast)

@@ -25,6 +25,7 @@ CALLS = {
     "checkpoint": "jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
+    "custom_vmap_call": "call",
     "eval_jaxpr": "call_jaxpr",
     "jit": "jaxpr",
 }

@@ -10,7 +10,7 @@ from timing import InR, Job, main
 import jaxrob
 from jaxrob import models
 
-MVORD = """mvord(MMO(resp, id, age2) ~ age * smoke, data, link = mvprobit(),
+MVORD = """mvord(MMO(resp, id, age2) ~ smoke, data, link = mvprobit(),
     error.structure = cor_equi(~ 1), coef.constraints = c(1, 1, 1, 1),
     threshold.constraints = c(1, 1, 1, 1), control = mvord.control(solver = "BFGS"))"""
 
@@ -53,10 +53,16 @@ def empirical_batch():
 
 
 def ohio():
+    """Without age, as mvord cannot fit a covariate that is constant at each visit."""
     data = jaxrob.datasets.ohio()
     return (
-        lambda: models.pairwise_probit("resp ~ age * smoke", data, cluster="id").params["rho"],
-        InR("mvord", MVORD, "error_structure(result)[[1]]", data.assign(age2=data["age"] + 3)),
+        lambda: models.pairwise_probit("resp ~ smoke", data, cluster="id").params["rho"],
+        InR(
+            "mvord",
+            MVORD,
+            "error_structure(result, 'corr')[[1]]",
+            data.assign(age2=data["age"] + 3),
+        ),
     )
 
 

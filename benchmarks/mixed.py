@@ -52,7 +52,8 @@ def tukey():
     return lambda: means.pairwise()["p"].iloc[0], peer
 
 
-TOLERANCES = {"calibrated": 0.05, "DAStau": 0.005}
+# The coarse quadrature of robustlmm moves its DAStau by up to 2%.
+TOLERANCES = {"calibrated": 0.05, "DAStau": 0.02}
 JOBS = [
     *(
         Job(f"{name}, {method}", "robustlmm", single, (name, method), tolerance=tolerance)

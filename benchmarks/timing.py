@@ -97,6 +97,8 @@ def peak_memory():
 
 
 def shown(seconds):
+    if seconds >= 1000:
+        return f"{seconds:,.0f} s"
     return f"{seconds:.3g} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms"
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import jaxrob
 from jaxrob import families, monte_carlo, scores
 from jaxrob.numerics.tracing import trace
-from tests.helpers import compilations, fit_line, line_data
+from tests.helpers import compilations, fit_line, line_data, slow_except
 
 Y = line_data().y.to_numpy()
 
@@ -71,7 +71,7 @@ def test_a_corrected_reverse_rule():
     assert slopes(1.0) == slopes(1.0) != slopes(2.0)
 
 
-@pytest.mark.parametrize("wrapper", ["cond", "scan", "jit", "checkpoint"])
+@pytest.mark.parametrize("wrapper", slow_except(["cond", "scan", "jit", "checkpoint"], 0))
 def test_an_inner_function_reads_outer_variables_afresh(wrapper):
     def shifted(y):
         return y + shift

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import jaxrob
 from jaxrob import datasets, families, models, scores
-from tests.helpers import fit_line, grouped, line_data
+from tests.helpers import fit_line, grouped, line_data, slow_except
 
 LINE, GROUPED = line_data(), grouped(12, 5, 1.0)
 
@@ -44,7 +44,7 @@ FITS = {
 }
 
 
-@pytest.mark.parametrize("make", FITS.values(), ids=FITS)
+@pytest.mark.parametrize("make", slow_except(FITS.values(), 0, 1, 2, 5, 6), ids=FITS)
 def test_a_fit_survives_copying_and_prints_in_cp1252(make):
     fit = make()
     for other in (copy.deepcopy(fit), pickle.loads(cloudpickle.dumps(fit))):

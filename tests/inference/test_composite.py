@@ -45,6 +45,7 @@ def sample(key, p, cluster):
     )
 
 
+@pytest.mark.slow
 def test_with_a_sampler_the_information_is_fishers():
     fit = jaxrob.fit_composite(pairs, DATA, init=INIT, sample=sample)
     sigma2 = DATA.var()
@@ -113,12 +114,14 @@ def test_the_empirical_m_is_the_outer_product_of_the_pairs_scores():
     assert_allclose(fit.tests(null, names)["statistic"], expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_and_the_same_profile_empirical_likelihood(plain):
     ready = models.equicorrelated(WIDE, information="empirical")
     both = [fit.test({"rho": 0.4}, "empirical_invariant") for fit in (plain, ready)]
     assert_allclose(*both, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_long_table_gives_the_same_in_any_order_and_keeps_incomplete_clusters(plain):
     long = pd.DataFrame({"id": np.repeat(list("abcdefghijklmno"), 30), "y": WIDE.ravel()})
     fit = jaxrob.fit_pairwise(of_rows, long.sample(frac=1, random_state=0), cluster="id", init=INIT)

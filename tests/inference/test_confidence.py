@@ -31,6 +31,7 @@ def test_everything_is_read_off_one_distribution(fit):
     assert x[y.argmin()] == cd.median and x.min() < low and y.max() > 0.99
 
 
+@pytest.mark.slow
 def test_a_function_of_the_parameters_equals_a_reparametrised_model(fit):
     other = jaxrob.fit(
         lambda p, row: families.Normal(p["a"] + p["effect"] * p["sigma"] * row["x"], p["sigma"]),

@@ -9,7 +9,7 @@ from scipy import stats
 
 import jaxrob
 from jaxrob import FitError, models, scores
-from tests.helpers import grouped
+from tests.helpers import grouped, slow_except
 
 
 def levels(*sizes):
@@ -18,7 +18,7 @@ def levels(*sizes):
     return pd.DataFrame({"f": f, "x": rng.normal(size=len(f)), "y": rng.normal(size=len(f))})
 
 
-@pytest.mark.parametrize("score", [scores.log, None])
+@pytest.mark.parametrize("score", slow_except([scores.log, None], 0))
 @pytest.mark.parametrize("sizes", [(40, 40, 1), (1, 40, 40)])
 def test_a_level_with_one_row_has_the_others_variance(score, sizes):
     fit = models.regression("y ~ f + x", levels(*sizes), score=score, information="empirical")
@@ -46,7 +46,8 @@ def test_small_levels_get_welchs_standard_error_and_few_df():
     assert_allclose(ends, stats.ttest_1samp(data.y[300:], 0).confidence_interval(), rtol=0.03)
 
 
-@pytest.mark.parametrize("groups", [8, 30])
+@pytest.mark.slow
+@pytest.mark.parametrize("groups", slow_except([8, 30], 0))
 def test_an_effect_for_each_cluster_leaves_the_slope_its_t_test(groups):
     data = grouped(groups, 6, 1.0)
     fit = models.regression("y ~ x + C(g)", data, score=scores.log, cluster="g")
@@ -66,6 +67,7 @@ def test_an_empirical_likelihood_is_refused_where_scores_do_not_vary():
             ask()
 
 
+@pytest.mark.slow
 def test_a_probit_coefficient_of_one_cluster_has_no_standard_error():
     data = grouped(40, 8, 0.5).assign(y=lambda d: d.y > 0, first=lambda d: d.g == 0)
     fit = models.pairwise_probit("y ~ x + first", data, cluster="g")

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from jaxrob import models, scores
-from tests.helpers import fit_line, line_data
+from tests.helpers import fit_line, line_data, slow_except
 
 matplotlib.use("agg")
 
@@ -70,7 +70,7 @@ def test_tail_area_influence(fit):
     assert cd.tail_influence(1.85, point).iloc[0] == pytest.approx(change, rel=1e-3)
 
 
-@pytest.mark.parametrize("score", [scores.tsallis(1.25), scores.log])
+@pytest.mark.parametrize("score", slow_except([scores.tsallis(1.25), scores.log], 0))
 def test_the_supremum_of_the_influence(score):
     cd = fit_line(score=score).confidence("b", pivot="wald")
     bound, x = cd.tail_influence_bound(1.85), line_data().x.max()

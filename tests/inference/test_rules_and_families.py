@@ -18,6 +18,7 @@ def fit_sample(family, y, init, **options):
     return jaxrob.fit(lambda p, row: family(**p), {"y": y}, response="y", init=init, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [scores.tsallis, scores.pseudo_spherical])
 def test_a_power_rule_tends_to_the_likelihood(rule):
     near, limit = fit_line(score=rule(1 + 1e-11)), fit_line(score=scores.log)
@@ -39,6 +40,7 @@ def test_gamma_from_the_data():
     assert clean.score.gamma < 1.2 < fit_line(data, score=scores.tsallis("auto")).score.gamma
 
 
+@pytest.mark.slow
 def test_numpyro_equals_the_built_in_family():
     ours, theirs = (
         fit_sample(family, table("los").y, SHAPE_RATE, score=scores.tsallis(1.25))
@@ -79,6 +81,7 @@ def test_score_matching_needs_no_constant():
     assert_allclose(fit.params, np.linalg.inv(y.T @ y / 200).flat[[0, 3, 1]], rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_multivariate_normal_finds_outliers_that_no_margin_shows():
     y = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 200)
     y[:20] = 0.2 * y[:20] + [1.5, -1.5]

@@ -53,6 +53,7 @@ def test_what_follows_from_the_fit_does_without_that_row_too():
     assert_allclose(fit.bootstrap(300, kind="wild").params.std(), fit.bse, rtol=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [5, 10, 100])
 def test_a_cluster_of_bad_leverage_is_withstood(place):
     data = sloped()

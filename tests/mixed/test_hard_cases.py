@@ -17,6 +17,7 @@ def effects(rng, deviation, *columns):
     return deviation * rng.normal(size=codes.max() + 1)[codes]
 
 
+@pytest.mark.slow
 def test_factors_as_random_slopes():
     rng = np.random.default_rng(0)
     data = pd.MultiIndex.from_product(
@@ -56,6 +57,7 @@ def test_a_group_level_effect_without_group_variance():
     assert_allclose([fit.params["x"], *deviations(fit)], [3, 1, 0], atol=0.35)
 
 
+@pytest.mark.slow
 def test_pure_noise_in_three_groups():
     fit = fit_mixed("y ~ (1 | g)", grouped(3, 10, 0.0))
     batch = fit.refit([grouped(3, 10, 0.0, seed).y for seed in range(200)])
@@ -63,6 +65,7 @@ def test_pure_noise_in_three_groups():
     assert batch.sigma.mean() == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.slow
 def test_incomes_with_large_crossed_factors():
     rng = np.random.default_rng(0)
     a, b = rng.integers(4000, size=20_000), rng.integers(400, size=20_000)

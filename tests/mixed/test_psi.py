@@ -48,6 +48,7 @@ def test_a_users_constants_match_adaptive_quadrature():
     assert_allclose([bounds.slope, bounds.variance], [slope, square / slope**2], rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_users_bisquare_is_the_built_in_one():
     data, bad = with_bad_leverage(sloped())
     own, named = (

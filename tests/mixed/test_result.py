@@ -114,6 +114,7 @@ def test_simulate_has_the_models_moments():
     assert (fit.simulate(3, params=params) == draws[:3]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["calibrated", pytest.param("DAStau", marks=pytest.mark.slow)])
 def test_the_gradient_matches_finite_differences(data, method):
     fit, y = fit_mixed(SLEEP, data, method=method), data.Reaction.to_numpy()

@@ -121,6 +121,7 @@ def test_huge_variances_and_a_far_group(method, term):
         assert deviations(far)[1] < 2 and far.group_weights["g"].loc[2].max() < 1e-3
 
 
+@pytest.mark.slow
 def test_levels_of_one_row_under_a_random_slope():
     rng = np.random.default_rng(0)
     g = np.repeat(np.arange(900), rng.choice([1, 1, 6], 900))

@@ -74,6 +74,7 @@ def test_diag_is_the_double_bar_under_reml():
     assert_allclose(block.df, scalars.df, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_robust_series_with_outliers():
     truth = matrix("ar1", [2] * SIZE, 0.7)
     data = series(truth, groups=400)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import jaxrob
 from jaxrob import models
-from tests.helpers import PUBLISHED_NAMES, reference, table
+from tests.helpers import PUBLISHED_NAMES, reference, slow_except, table
 
 REFERENCE, DATA = reference("composite")["equicorrelated"], table("equicorrelated")
 NULL = {"mu": 0.0, "sigma2": 1.0, "rho": 0.5}
@@ -16,7 +16,7 @@ def fit():
     return models.equicorrelated(DATA)
 
 
-@pytest.mark.parametrize("convention", REFERENCE["conventions"])
+@pytest.mark.parametrize("convention", slow_except(REFERENCE["conventions"], 0))
 def test_every_statistic_agrees_with_hand_derived_values(fit, convention):
     expected, (kind, at) = REFERENCE["conventions"][convention], convention.split("_at_")
     matrices = fit.information_at(NULL if at == "null" else None, kind)

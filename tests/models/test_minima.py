@@ -35,6 +35,7 @@ def test_a_rival_minimum_is_named_and_can_be_had():
     assert clean.rivals == [] and "rivals[" not in str(clean)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [300, pytest.param(100_000, marks=SLOW)])
 def test_a_tight_quarter_of_bad_leverage_is_rejected(rows):
     rng = np.random.default_rng(0)

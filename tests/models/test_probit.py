@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from jaxrob import models
-from tests.helpers import reference, table
+from tests.helpers import reference, slow_except, table
 
 REFERENCE, OHIO = reference("composite")["ohio_probit"], table("ohio")
 
@@ -25,6 +25,7 @@ def test_ohio_agrees_with_hand_derived_values(fit):
     assert_allclose(fit.predict(OHIO).mean(), OHIO["resp"].mean(), rtol=0.01)
 
 
+@pytest.mark.slow
 def test_nested_models(fit):
     smaller = models.pairwise_probit("resp ~ age", OHIO, cluster="id")
     assert fit.compare_lr_test(smaller) == fit.test({"smoke": 0.0, "age:smoke": 0.0})
@@ -54,7 +55,7 @@ def test_each_structure_recovers_what_it_simulates(correlation, truth):
     assert_allclose(batch.bse.mean(), batch.params.std(), rtol=0.25)
 
 
-@pytest.mark.parametrize("correlation", ["ar1", "unstructured"])
+@pytest.mark.parametrize("correlation", slow_except(["ar1", "unstructured"], 0))
 def test_a_structure_has_the_likelihood_and_the_draws_of_its_correlations(correlation):
     times = np.array([0, 1, 3])
     rng = np.random.default_rng(0)

@@ -141,8 +141,9 @@ def test_data_with_no_estimate(y, options, message):
         models.regression("y ~ x", {"x": X, "y": y}, **options)
 
 
-@pytest.mark.parametrize("family", slow_except(["logistic", "poisson"], 0))
-@pytest.mark.parametrize("level", slow_except(["a", "b"], 1))
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+@pytest.mark.parametrize("level", ["a", "b"])
 def test_a_level_that_separates_leaves_the_others_their_intervals(family, level):
     data = glm_data(family)
     data.loc[data.f == level, "y"] = 0

@@ -9,6 +9,7 @@ from jaxrob import models, scores
 from tests.helpers import reference, table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("score", "cleaned", "published"),
     [
@@ -28,6 +29,7 @@ def test_the_published_lymphoma_intervals(score, cleaned, published):
         assert fit.score.gamma == pytest.approx(1.1971937418, rel=1e-7)
 
 
+@pytest.mark.slow
 def test_two_samples_agree_with_hand_derived_values():
     data, case = table("ozone_may_aug"), reference("scoring")["ozone_1.25"]
     august, may = (data.iloc[:, -1][data.Month == month] for month in (8, 5))
@@ -52,6 +54,7 @@ def test_neither_sample_collapses_however_small_beside_the_other():
     assert batch.params["sigma_x"].quantile(0.05) > 0.5  # the sample SD's is 0.61
 
 
+@pytest.mark.slow
 def test_the_normal_auc_resists_outliers():
     rng = np.random.default_rng(0)
     controls, cases = rng.normal(size=400), 1 + 2 * rng.normal(size=400)

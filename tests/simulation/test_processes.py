@@ -67,6 +67,7 @@ def test_two_processes_with_several_devices_give_the_same(plain, tmp_path):
         assert_allclose(found, plain[:, :1001], rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_killed_study_resumes(plain, tmp_path):
     output, checkpoint = tmp_path / "resumed.npy", tmp_path / "study.npz"
     process = start(output, 30_000, checkpoint)

@@ -3,14 +3,11 @@
 It calls only what every release has, so `PYTHONPATH` can point it at another one to compare.
 """
 
-import multiprocessing
-import os
-import time
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from timing import each_in_a_process, is_chosen, once, shown
 
 import jaxrob
 from jaxrob import datasets, families, models, scores
@@ -73,17 +70,11 @@ JOBS = {
 
 
 def measure(name):
-    start = time.perf_counter()
-    str(JOBS[name]())
-    return f"| {name} | {time.perf_counter() - start:.3g} s |"
+    return [[name, shown(once(lambda: str(JOBS[name]()))[0])]]
 
 
 def main():
-    os.environ["JAXROB_CACHE"] = "off"
-    print("\n| First fit and summary | Time |\n|---|---|")
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for row in pool.imap(measure, JOBS):
-            print(row, flush=True)
+    each_in_a_process(["First fit and summary", "Time"], measure, list(filter(is_chosen, JOBS)))
 
 
 if __name__ == "__main__":

@@ -43,6 +43,36 @@ def sampled():
     )
 
 
+def lattice(side=24):
+    """An Ising pseudo-likelihood, with 50 sweeps of a Gibbs sampler."""
+    is_black = np.add.outer(np.arange(side), np.arange(side)) % 2 == 0
+
+    def fields(p, spins):
+        around = sum(jnp.roll(spins, shift, axis) for shift in (1, -1) for axis in (0, 1))
+        return p["field"] + p["coupling"] * around
+
+    def sample(key, p, spins):
+        def half_sweep(step, spins):
+            noise = jax.random.logistic(jax.random.fold_in(key, step), spins.shape)
+            drawn = jnp.sign(2 * fields(p, spins) + noise)
+            return jnp.where(is_black == (step % 2 == 0), drawn, spins)
+
+        return jax.lax.fori_loop(0, 100, half_sweep, jnp.ones_like(spins))
+
+    def components(p, spins):
+        return jax.nn.log_sigmoid(2 * spins * fields(p, spins)).ravel()
+
+    truth = {"field": 0.05, "coupling": 0.2}
+    spins = sample(jax.random.key(0), truth, jnp.ones((side, side)))
+    return jaxrob.fit_composite(components, np.array(spins)[None], init=truth, sample=sample)
+
+
+def lattice_refits():
+    fit = lattice()
+    drawn = fit.simulate(4)
+    return lambda: fit.refit(drawn).params, lambda: fit.simulate(300).any() and None
+
+
 def printed(prepare):
     fitting = prepare()
     fit = fitting()
@@ -53,6 +83,7 @@ JOBS = [
     Job("Printing a regression, 5,000×200", "the fit", printed, (wide,)),
     Job("Printing a field of 4,000 places", "the fit", printed, (field,)),
     Job("Printing 435 pairs a cluster, with a sampler", "the fit", printed, (sampled,)),
+    Job("Four refits of a 24×24 Ising lattice", "drawing 300", lattice_refits),
 ]
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from unittest import mock
 
 import numpy as np
 
-from jaxrob.numerics.programs import program
+lazy from jaxrob.numerics.programs import program  # which older releases lack
 
 IN_R = """
 arguments <- commandArgs(TRUE)

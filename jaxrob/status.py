@@ -70,3 +70,4 @@ class Status(IntEnum):
         "The residual variance falls to zero: the model fits most values of {response} exactly, or "
         "to within 1e-7 of the random effects. Check the response.",
     )
+    ON_EDGE = 14, "The sum is least at the edge of a bounded parameter's range."

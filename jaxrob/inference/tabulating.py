@@ -1,18 +1,18 @@
 """The intervals and p-values of all of a fit's parameters, with the work shared between them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxrob.inference.confidence import ConfidenceDistribution
-from jaxrob.inference.kernels.expectation import Factored
+from jaxrob.inference.kernels.expectation import Exact, Factored
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.profiles.together import Lanes, Reached, reach
+from jaxrob.numerics.arrays import for_kernel
 from jaxrob.numerics.padding import pad
 from jaxrob.report.summary import SMALLEST_P
 
@@ -20,7 +20,7 @@ from jaxrob.report.summary import SMALLEST_P
 _EXACT = 1e-10
 _OF_PRINTED_END = 2e-7  # times its distance from zero, in standard errors
 _OF_PRINTED_P = 1e-6
-_OF_SIMULATED = 1e-6  # draws of whole numbers make ν a staircase
+_OF_SIMULATED = 1e-6  # which is far inside the noise of the draws
 _ROUGH = 1e-2  # where a root need only be known to be large
 _MARGIN = 1.25  # the way to a distant null stops at so many times the distance that should do
 _WIDEST = 32  # lanes at a time; more make the products of matrices no quicker
@@ -81,14 +81,16 @@ class Tabulation:
             ratio = "estimate"
         elif isinstance(objective.known, Factored) and not self.solved.is_contradicted:
             ratio = "products"
+        elif isinstance(objective.known, Exact) and objective.known.ratio is not None:
+            ratio = "formula"
         size = objective.space.size
         # Lanes together would each wait for the others' K and J.
-        width = 1 if ratio == "matrices" else min(size, _WIDEST)
+        width = 1 if ratio in ("matrices", "formula") else min(size, _WIDEST)
         rows = np.asarray(objective.space.contrasts)[self._positions(names)]
         length = -(-2 * size // width) * width
         if objective.is_simulated:
             tolerances = np.maximum(tolerances, _OF_SIMULATED)
-        parts: Any = rows, levels, targets, tolerances
+        parts = map(for_kernel, (rows, levels, targets, tolerances))
         lanes = jax.tree.map(lambda part: pad(part, length, part[-1]), Lanes(*parts))
         found = reach(objective.unnamed, self.solved, lanes, len(names), width, ratio)
         return jax.tree.map(lambda part: np.asarray(part)[: len(names)], found)

@@ -19,6 +19,7 @@ from jaxrob.linear.whitened import WhitenedDesign, linear_predictor
 from jaxrob.models.equicorrelation import pair_loss
 from jaxrob.models.predicting import PairModel, PredictingFit
 from jaxrob.numerics.arrays import PyTree
+from jaxrob.numerics.matrices import scaled_inverse
 from jaxrob.numerics.precision import require_float64
 from jaxrob.numerics.select import only_if
 from jaxrob.parameters import positive
@@ -100,7 +101,7 @@ def gaussian_field(
         title=f"Gaussian field of {response} ({correlation}, pairs within {distance:.4g})",
         loss=Partial(_loss, shape),
         sampler=Partial(_sample, shape) if is_small else None,
-        exact=Exact(Partial(_exact, shape), Partial(_variance, shape)) if is_small else None,
+        exact=Exact(Partial(_exact, shape), Partial(_ratio, shape)) if is_small else None,
         columns={"place": places, "cluster": codes},
         init=init,
         response_of=lambda params, design: NormalResponse(
@@ -119,8 +120,9 @@ def _usual_distance(places: NDArray, codes: NDArray) -> float:
 def _moments(shape: Function, theta: Array, row: PyTree, other: PyTree) -> tuple[Array, Array]:
     """The variance, and the covariance between two different rows."""
     sigma2, reach, *nugget = theta[row["x"].shape[-1] :]
-    squares = sum((a - b) ** 2 for a, b in zip(row["place"].T, other["place"].T, strict=True))
-    return sigma2 + sum(nugget), sigma2 * shape(jnp.sqrt(squares).T / reach)
+    axes = range(row["place"].shape[-1])
+    squares = sum((row["place"][..., axis] - other["place"][..., axis]) ** 2 for axis in axes)
+    return sigma2 + sum(nugget), sigma2 * shape(jnp.sqrt(squares) / reach)
 
 
 def _loss(shape: Function, theta: Array, pair: tuple[PyTree, PyTree]) -> Array:
@@ -155,9 +157,10 @@ def _exact(shape: Function, theta: Array, units: Pairs) -> tuple[Array, Array, A
     return sensitivity, (linear.T @ sigma @ linear).at[own, own].add(quadratic), sensitivity
 
 
-def _variance(shape: Function, theta: Array, units: Pairs, direction: Array) -> Array:
-    """uᵀJu, which needs one product with Σ, or none for a direction in the mean alone."""
+def _ratio(shape: Function, theta: Array, units: Pairs, contrast: Array) -> Array:
+    """uᵀJu/uᵀKu along u = K⁻¹a. That needs one product with Σ, or none for the mean alone."""
     sensitivity, linear, bends = _score_parts(shape, theta, units)
+    direction = contrast @ scaled_inverse(sensitivity)
     sigma = _covariance(shape, theta, units.data)
     own = slice(-len(bends), None)
 
@@ -168,7 +171,8 @@ def _variance(shape: Function, theta: Array, units: Pairs, direction: Array) -> 
     shares = direction**2 * jnp.diag(sensitivity)
     is_needed = shares[own].sum() > _ONLY_ROUNDING * shares.sum()
     pull = linear @ direction
-    return pull @ sigma @ pull + only_if(is_needed, quadratic, jnp.zeros(()))
+    variance = pull @ sigma @ pull + only_if(is_needed, quadratic, jnp.zeros(()))
+    return variance / (direction @ contrast)
 
 
 def _score_parts(shape: Function, theta: Array, units: Pairs) -> tuple[Array, Array, Array]:

@@ -33,6 +33,10 @@ _FORETOLD_EXACT = 1e-20  # the next gain is then known, and need not be seen if 
 _SETTLED = 0.2  # the most that the curvature may change over the last step; a runaway's is e − 1
 _MOST_QUIET_STEPS = 8  # a minimum settles well within so many steps whose gains are all rounding
 
+# At the edge of a bounded coordinate's range.
+_LEAST_RUNNING_STEP = 0.1  # Newton's step is 1/k, where the sum falls like the kth power of a gap
+_STEPS_BACK = 2 * _MOST_QUIET_STEPS  # from there a slope shows again, which may lead back inside
+
 # How far to step.
 _LONGEST_BOUNDED_STEP = 2.0  # on a log or logit scale; more could leap to a collapsed scale
 _ARMIJO = 1e-4  # the customary share of its promise that a step has to keep
@@ -112,11 +116,13 @@ def minimise(
     max_steps: Array | int = MAX_STEPS,
     expansion: Callable[[Array], Quadratic] | None = None,
     enough: Callable[[Array, Array, Array], Array] | None = None,
+    may_end_on_edge: bool = False,
 ) -> Minimum:
     """Minimise the sum of ``terms`` over the ``free`` coordinates.
 
     ``bounded`` marks coordinates on a log or logit scale, where a long step is never safe.
     ``enough(next point, gain, hessian)`` may stop it early, where the sum is convex.
+    If it ``may_end_on_edge``, a run to a bounded coordinate's edge ends just short of that.
     """
     moving = jnp.ones(len(start), dtype=bool) if free is None else free
     if len(start) > _MOST_FOR_NEWTON:
@@ -161,7 +167,14 @@ def minimise(
     def goes_on(state: _State) -> Array:
         return is_code(state.found.status, Status.OUT_OF_STEPS) & (state.steps < max_steps)
 
-    return _finished(jax.lax.while_loop(goes_on, advance, _setting_out(start)))
+    last = jax.lax.while_loop(goes_on, advance, _setting_out(start))
+    if not may_end_on_edge:
+        return _finished(last)
+    runs_to_edge = is_code(last.found.status, Status.RUNS_AWAY)
+    runs_to_edge &= jnp.max(jnp.abs(last.step.move) * bounded) > _LEAST_RUNNING_STEP
+    short_of_edge = last.found.point - _STEPS_BACK * last.step.move
+    on_edge = Minimum(short_of_edge, last.found.value, code_of(Status.ON_EDGE))
+    return choose(runs_to_edge, on_edge, _finished(last))
 
 
 def _setting_out(start: Array) -> _State:

@@ -33,6 +33,11 @@ class Observations:
     clusters: Grouping | None = None
 
     @property
+    def has_covariates(self) -> bool:
+        """Whether a model reads any column besides its response."""
+        return len(self.data) > 1
+
+    @property
     def codes(self) -> NDArray:
         """Each row's cluster, for data that are a single series if they have none."""
         return np.zeros(len(self.table), int) if self.clusters is None else self.clusters.codes

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import optimize, special, stats
 from scipy.spatial.distance import cdist
 
 from jaxrob import composite, models
@@ -89,3 +89,28 @@ def test_a_sparse_product_is_the_dense_one(monkeypatch):
     dense = fields._times(pairs, blocks + blocks.mT, sigma)
     monkeypatch.setattr(fields, "_SPARSE", 1)
     assert_allclose(fields._times(pairs, blocks + blocks.mT, sigma), dense)
+
+
+def test_a_profile_goes_on_where_another_parameter_reaches_its_edge():
+    """With little variance in the field, its best range is infinite: a shared effect."""
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"g": np.arange(120) // 4, "t": np.arange(120) % 4})
+    data["y"] = rng.normal(size=30)[data.g] + rng.normal(size=(30, 4)).cumsum(axis=1).ravel() / 2
+    data["y"] += rng.normal(size=120) / 2
+    fit = models.gaussian_field(
+        "y ~ 1", data, coordinates="t", cluster="g", nugget=True, distance=3
+    )
+    small = fit.params["sigma2"] / 4
+
+    # There the pairs are those of an equicorrelated model, whose loss SciPy can minimise.
+    first, second = data.y.to_numpy().reshape(30, 4)[:, np.triu_indices(4, 1)].transpose(1, 0, 2)
+    pairs = np.column_stack([first.ravel(), second.ravel()])
+
+    def on_edge(free):
+        covariance = small + np.exp(free[1]) * np.eye(2)
+        return -stats.multivariate_normal([free[0]] * 2, covariance).logpdf(pairs).sum()
+
+    ratio = 2 * (optimize.minimize(on_edge, [0.0, 0.0]).fun - fit.loss)
+    test = fit.test({"sigma2": small}, statistic="ratio")
+    assert test.statistic == pytest.approx(ratio, rel=1e-6)
+    assert small < fit.confidence("sigma2").interval()[0] < fit.params["sigma2"]

@@ -48,7 +48,7 @@ class Exact(Expectation):
     """A formula for the whole sample, with any dependence in it."""
 
     matrices: Function  # of θ and the units: K, J and perhaps M
-    variance: Function | None = None  # of those and a direction u: uᵀJu, if J costs far more
+    ratio: Function | None = None  # of those and a contrast a: aᵀVa/aᵀK⁻¹a, if J costs far more
 
     @classmethod
     def constant(cls, *matrices: Array) -> Exact:

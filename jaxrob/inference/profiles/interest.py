@@ -16,14 +16,18 @@ from jaxrob.inference.kernels.objective import Objective
 from jaxrob.numerics.arrays import Values, for_kernel, namespace
 from jaxrob.numerics.matrices import inverse, scaled_inverse
 from jaxrob.numerics.newton import Minimum, Quadratic, implicit, minimise
+from jaxrob.numerics.select import is_code
 from jaxrob.numerics.tracing import Traced
 from jaxrob.parameters import Space
+from jaxrob.status import Status
 
 _MAX_STEPS = 80  # of Newton's method; a walk tries a shorter stride after that
 _SLIDES = 6  # Newton's steps onto ψ = target, which reach it to rounding from a stride away
 # ψ has reached its target within this share of the way there, or else within its own rounding.
 _REACHED = 1e-6
 _ROUNDING = 1e-13
+
+_minimise = functools.partial(minimise, max_steps=_MAX_STEPS, may_end_on_edge=True)
 
 
 @jax.tree_util.register_dataclass
@@ -101,6 +105,7 @@ class Held(NamedTuple):
     value: Array
     is_reached: Array  # whether ψ can take that value
     converged: Array
+    is_on_edge: Array  # whether another parameter has run to the end of its range
 
 
 def hold(
@@ -111,7 +116,7 @@ def hold(
     if interest.fixes_all(space):
         eta = interest.placed(target)
         value = jnp.sum(objective.terms(eta))
-        return Held(eta, value, objective.is_possible(value), jnp.isfinite(value))
+        return Held(eta, value, objective.is_possible(value), jnp.isfinite(value), jnp.array(False))
 
     stretch = space.stretch(solved.eta)
     naive = solved.information.naive / jnp.outer(stretch, stretch)
@@ -134,16 +139,16 @@ def hold(
     elif interest.rows is not None:
         found = _minimise_on_plane(objective, slide(start), interest.rows, moves)
     else:
-        found = minimise(
+        found = _minimise(
             objective.terms,
             slide(start),
             bounded=space.bounded,
             free=jnp.ones(len(start), dtype=bool).at[interest.positions].set(False),
-            max_steps=_MAX_STEPS,
             expansion=objective.expansion,
         )
     is_reached &= objective.is_possible(found.value)
-    return Held(found.point, found.value, is_reached, found.converged)
+    is_on_edge = is_code(found.status, Status.ON_EDGE)
+    return Held(found.point, found.value, is_reached, found.converged | is_on_edge, is_on_edge)
 
 
 def _minimise_on_surface(
@@ -157,12 +162,11 @@ def _minimise_on_surface(
         slid = jax.lax.fori_loop(0, _SLIDES, lambda _, at: slide(at), fixed)
         return slide(slide(eta + (slid - fixed)))
 
-    found = minimise(
+    found = _minimise(
         lambda eta: objective.terms(on_surface(eta)),
         on_surface(start),
         bounded=objective.space.bounded,
         free=jnp.arange(len(start)) != redundant,
-        max_steps=_MAX_STEPS,
     )
     return found._replace(point=on_surface(found.point))
 
@@ -181,11 +185,10 @@ def _minimise_on_plane(objective: Objective, start: Array, rows: Array, moves: A
         hessian = projection.T @ hessian @ projection + rows.T @ stiffness @ rows
         return Quadratic(value, magnitude, gradient @ projection, hessian)
 
-    found = minimise(
+    found = _minimise(
         lambda eta: objective.terms(on_plane(eta)),
         start,
         bounded=objective.space.bounded,
-        max_steps=_MAX_STEPS,
         expansion=expansion,
     )
     return found._replace(point=on_plane(found.point))

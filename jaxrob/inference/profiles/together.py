@@ -27,6 +27,8 @@ _MOST_ROUNDS = 10  # that each find ν anew
 _CAUTION = 4.0  # the factor by which they shrink may grow by so much
 _PARABOLIC = 1.6  # the most by which the rise, or its slope, may differ from a parabola's
 _LEAST_GROWTH = 0.5  # of the root, relative to that of the distance
+_STILL_SHRINKING = 0.1  # of the last shift; a smooth ν leaves far less
+_LARGEST_NOISE = 0.05  # of the distance, that a rough simulation can cause
 _NEAR = 1e-4  # a distance within which the rise of the loss is lost in rounding
 
 
@@ -52,7 +54,8 @@ def reach(
 ) -> Reached:
     """For the first ``count`` lanes, ``width`` at a time.
 
-    ν is held at the "estimate", or found from K and J as "matrices" or only their "products".
+    ν is held at the "estimate", has its own "formula", or is found from K and J as "matrices" or
+    only their "products".
     """
     inverse = scaled_inverse(objective.expansion(solved.eta).hessian)
 
@@ -166,7 +169,12 @@ class _Lane:
         growth = point.steepness - line.slope * point.distance / 2
         shift = jnp.where(self._seeks_level, miss * point.distance / growth, 0.0)
         moved = point._replace(eta=point.eta + shift * self.move, distance=point.distance + shift)
-        is_done = point.is_settled & (shift**2 <= self.wanted.tolerance * state.change)
+        is_done = shift**2 <= self.wanted.tolerance * state.change
+        if self.objective.is_simulated:
+            # Draws of whole numbers make ν a staircase. Shifts that stop shrinking are its steps.
+            is_noise = abs(shift) > _STILL_SHRINKING * state.change
+            is_done |= is_noise & (abs(shift) < _LARGEST_NOISE * abs(point.distance))
+        is_done &= point.is_settled
         return _Round(moved, line, abs(shift), is_done, state.rounds + 1)
 
     def _stepped(self, point: _Point, line: _Line) -> _Point:
@@ -205,11 +213,10 @@ class _Lane:
         contrast = self._contrast(eta)
         known = objective.known
         if self.ratio == "matrices":
-            information = self.solved.information_at(objective, theta)
-            if not isinstance(known, Exact) or known.variance is None:
-                return _ratio_of(information, contrast)
-            direction = contrast @ information.naive  # and J, which nothing reads, is never found
-            return known.variance(theta, objective.units, direction) / (direction @ contrast)
+            return _ratio_of(self.solved.information_at(objective, theta), contrast)
+        if self.ratio == "formula":
+            assert isinstance(known, Exact) and known.ratio is not None
+            return known.ratio(theta, objective.units, contrast)
 
         # ν is uᵀJu/uᵀKu along u = K⁻¹a, which K at the estimate leads to in the same way.
         assert isinstance(known, Factored)

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxrob.inference.kernels.kernel import Solved
-from jaxrob.inference.profiles.interest import hold
+from jaxrob.inference.profiles.interest import Held, hold
 from jaxrob.inference.profiles.measures import Measure, Profile
 from jaxrob.numerics.matrices import scaled_inverse
 from jaxrob.numerics.select import choose, first_that_holds, is_code
@@ -195,7 +195,7 @@ class _Route:
         here = Point(distance, held.eta, held.value, profile.size_at(held.eta, held.value))
 
         is_found = held.is_reached & held.converged & jnp.isfinite(here.root)
-        is_good = is_found & ~((step > state.shortest_step) & self._went_too_far(walk, here))
+        is_good = is_found & ~((step > state.shortest_step) & self._went_too_far(walk, here, held))
         is_on_level = self._is_on_level(state, here)
         crossed = is_good & (here.root > self.level) & ~is_on_level
         moved = is_good & ~crossed
@@ -235,11 +235,13 @@ class _Route:
         inside = state.gap * bracket.shortfall / (bracket.shortfall + bracket.excess)
         return jnp.where(jnp.isfinite(bracket.far), inside, stride)
 
-    def _went_too_far(self, walk: Walk, here: Point) -> Array:
+    def _went_too_far(self, walk: Walk, here: Point, held: Held) -> Array:
         """Whether the step may have passed over something that matters."""
         is_suspect = (here.root < self.level) & _may_hide_peak(walk, here)
         if self.profile.has_nuisance:
-            is_suspect |= _may_have_jumped(walk, here, self.errors)
+            # On a log or logit scale, even a smooth way to an edge is endlessly long.
+            is_excused = held.is_on_edge & self.profile.objective.space.bounded
+            is_suspect |= _may_have_jumped(walk, here, jnp.where(is_excused, jnp.inf, self.errors))
         # The slopes at the estimate are only guesses, so the first stride is trusted.
         return is_suspect & (here.distance > _FIRST_STRIDE) & (walk.peak.root < _BEYOND_DOUBT)
 

@@ -90,7 +90,7 @@ def solve_model(
         if not modelled.has_centre or modelled.traits.is_discrete:
             raise ValueError("restricted=True needs a continuous response, of one number a row.")
         leverages = np.zeros(len(observations.table))
-    if samples is None and len(observations.data) == 1:  # with no covariate, all are one sample
+    if samples is None and not observations.has_covariates:  # so all the rows are one sample
         samples = np.ones((len(observations.table), 1), bool)
     # Any power rule stands in for one whose γ is still to be chosen.
     is_chosen = isinstance(rule, TsallisToChoose)

@@ -9,6 +9,7 @@ effects form one last dense stage, the root. A list of `Effects` has an array of
 (levels, effects, right sides) for each factor, the fixed effects last.
 """
 
+import functools
 from dataclasses import dataclass, field
 from itertools import accumulate, combinations_with_replacement
 from typing import NamedTuple
@@ -110,6 +111,7 @@ def cross_products(layout: Layout, weights: Array) -> Blocks:
     root = layout.root
     factors = range(layout.fixed + 1)
 
+    @functools.cache
     def product(f: int, g: int) -> Array:
         weighted = weights[:, None] * layout.columns[g]
         if g < root or g in (f, layout.fixed):
@@ -121,19 +123,19 @@ def cross_products(layout: Layout, weights: Array) -> Blocks:
         cells = cells.reshape(rows, across, *cells.shape[1:]).swapaxes(1, 2)
         return cells.reshape(rows, cells.shape[1], -1)
 
-    pairs = {pair: product(*pair) for pair in combinations_with_replacement(factors, 2)}
-    blocks = {(f, g): block for (f, g), block in pairs.items() if g < root}
-    for f in range(root):
-        blocks[f, root] = jnp.concatenate([pairs[f, g] for g in factors[root:]], axis=-1)
-    if layout.cells is not None:
+    def border(f: int) -> Array:
+        if layout.cells is None:
+            return jnp.concatenate([product(f, g) for g in factors[root:]], axis=-1)
         others = weights[:, None] * jnp.hstack(layout.columns[root:])
-        blocks[0, root] = layout.cells.total(layout.columns[0], others)
+        return layout.cells.total(layout.columns[f], others)
 
     def dense(f: int, g: int) -> Array:
         if f == g:
-            return _spread(pairs[f, f])
-        return dense(g, f).T if f > g else jax.lax.collapse(pairs[f, g], 0, 2)
+            return _spread(product(f, f))
+        return dense(g, f).T if f > g else jax.lax.collapse(product(f, g), 0, 2)
 
+    blocks = {pair: product(*pair) for pair in combinations_with_replacement(range(root), 2)}
+    blocks |= {(f, root): border(f) for f in range(root)}
     blocks[root, root] = jnp.block([[dense(f, g) for g in factors[root:]] for f in factors[root:]])
     return blocks
 

@@ -4,12 +4,14 @@ import jax
 
 from jaxrob import datasets, families, models, scores, studies
 from jaxrob.checks import ConvergenceWarning, DataWarning, FitError, ProfileWarning
-from jaxrob.inference.confidence import ConfidenceDistribution
+from jaxrob.inference.combining import combine
+from jaxrob.inference.distribution import ConfidenceDistribution
 from jaxrob.inference.estimate import Estimate
 from jaxrob.inference.fitting import fit, fit_composite, fit_equations, fit_loss
 from jaxrob.inference.hypotheses.empirical import empirical_likelihood_ratio
 from jaxrob.inference.likelihoods import LogLikelihood
 from jaxrob.inference.pairwise import fit_pairwise
+from jaxrob.inference.predicting import ModelFit
 from jaxrob.inference.result import Fit
 from jaxrob.linear.fit import FormulaFit
 from jaxrob.linear.marginal import MarginalMeans
@@ -26,7 +28,7 @@ from jaxrob.mixed.variances import VarianceTest
 from jaxrob.models.predicting import PredictingFit
 from jaxrob.numerics.bivariate import bivariate_normal_cdf, bivariate_normal_logcdf
 from jaxrob.numerics.chi_square import weighted_chi2_logsf
-from jaxrob.parameters import between, positive
+from jaxrob.parameters import between, correlation, covariance, ordered, positive, simplex
 from jaxrob.report.summary import ResultTable, Summary
 from jaxrob.results.base import Result
 from jaxrob.results.batch import Batch
@@ -58,6 +60,7 @@ __all__ = [
     "MixedEstimate",
     "MixedFit",
     "MixedPlots",
+    "ModelFit",
     "Plots",
     "PredictingFit",
     "ProfileWarning",
@@ -70,8 +73,11 @@ __all__ = [
     "between",
     "bivariate_normal_cdf",
     "bivariate_normal_logcdf",
+    "combine",
     "compare",
     "composite",
+    "correlation",
+    "covariance",
     "datasets",
     "empirical_likelihood_ratio",
     "families",
@@ -83,8 +89,10 @@ __all__ = [
     "fit_pairwise",
     "models",
     "monte_carlo",
+    "ordered",
     "positive",
     "scores",
+    "simplex",
     "studies",
     "weighted_chi2_logsf",
 ]

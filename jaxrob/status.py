@@ -31,7 +31,7 @@ class Status(IntEnum):
     FLAT = (
         6,
         "The loss has no curvature in {parameters}, so the data do not identify it there. Drop or "
-        "fix a redundant parameter, make the loss smooth, or start nearer the data.",
+        "fix a redundant parameter, or start nearer the data.",
     )
     RUNS_AWAY = (
         7,
@@ -71,3 +71,8 @@ class Status(IntEnum):
         "to within 1e-7 of the random effects. Check the response.",
     )
     ON_EDGE = 14, "The sum is least at the edge of a bounded parameter's range."
+    BAD_INTEGRAL = (
+        15,
+        "Check its support, and pass normalised=False if it lacks a constant. Write one with "
+        "atoms, steps, or narrow or many modes with families.Mixture, ZeroInflated or Censored.",
+    )

@@ -1,10 +1,12 @@
 """Distributions: density, support, sampler and expectations."""
 
 from jaxrob.families.base import Distribution
+from jaxrob.families.combined import Censored, Mixture, Truncated, ZeroInflated
 from jaxrob.families.continuous import (
     Beta,
     Exponential,
     Gamma,
+    Laplace,
     LogNormal,
     Normal,
     StudentT,
@@ -19,6 +21,7 @@ from jaxrob.families.discrete import (
     NegativeBinomial,
     Poisson,
 )
+from jaxrob.families.extremes import GeneralisedExtremeValue, GeneralisedPareto
 from jaxrob.families.multivariate import MultivariateNormal
 
 __all__ = [
@@ -26,17 +29,24 @@ __all__ = [
     "Beta",
     "BetaBinomial",
     "Binomial",
+    "Censored",
     "Discrete",
     "Distribution",
     "Exponential",
     "Gamma",
+    "GeneralisedExtremeValue",
+    "GeneralisedPareto",
+    "Laplace",
     "LogNormal",
+    "Mixture",
     "MultivariateNormal",
     "NegativeBinomial",
     "Normal",
     "Poisson",
     "StudentT",
+    "Truncated",
     "Weibull",
+    "ZeroInflated",
     "exponential_family",
     "from_log_density",
 ]

@@ -74,7 +74,7 @@ class Centring:
     @functools.cached_property
     def _bulk(self) -> tuple[Array, Array]:
         centre, spread = (jnp.asarray(part, float) for part in self.distribution.bulk())
-        if type(self.distribution).bulk is not Distribution.bulk:
+        if self.distribution.is_discrete or not self.distribution.searches:
             return centre, spread
 
         # A mode that was searched for has no derivative. It moves so as to keep this tilt.

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import gammainc, gammaln
+from jax.scipy.special import gammainc, gammaln, log_ndtr, ndtri
 
-from jaxrob.families.base import Distribution, sample_shape_of
-from jaxrob.numerics.arrays import AnyArray
+from jaxrob.families.base import Distribution, log_complement, sample_shape_of
+from jaxrob.numerics.arrays import TINY, AnyArray
 from jaxrob.numerics.quadrature import exponential_rule, normal_rule
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
@@ -32,6 +32,21 @@ class Normal(Distribution):
 
     def cdf(self, y: AnyArray) -> Array:
         return jax.lax.erfc((self.loc - jnp.asarray(y)) / self.scale / np.sqrt(2)) / 2
+
+    def log_tails(self, y: AnyArray) -> tuple[Array, Array]:
+        z = (jnp.asarray(y, float) - self.loc) / self.scale
+        return log_ndtr(z), log_ndtr(-z)
+
+    def quantile(self, probability: AnyArray) -> Array:
+        return self.loc + self.scale * ndtri(probability)
+
+    def moments(self) -> tuple[Array, Array]:
+        return jnp.asarray(self.loc), jnp.square(self.scale)
+
+    def kernel_means(self, y: AnyArray, bandwidth: AnyArray) -> tuple[Array, Array]:
+        variance = bandwidth**2 + self.scale**2
+        with_value = jnp.exp(-((y - self.loc) ** 2) / (2 * variance)) / jnp.sqrt(variance)
+        return bandwidth * with_value, bandwidth / jnp.sqrt(variance + self.scale**2)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         shape = sample_shape_of(sample_shape, self.loc, self.scale)
@@ -57,6 +72,52 @@ class Normal(Distribution):
 
     def mean_difference(self) -> Array:
         return 2 * jnp.asarray(self.scale) / np.sqrt(np.pi)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Laplace(Distribution):
+    """The density exp(−|y − ``loc``|/``scale``)/(2·``scale``)."""
+
+    loc: AnyArray
+    scale: AnyArray
+    has_kinks: ClassVar[bool] = True
+
+    def log_prob(self, y: AnyArray) -> Array:
+        return -jnp.abs(y - self.loc) / self.scale - jnp.log(2 * self.scale)
+
+    def cdf(self, y: AnyArray) -> Array:
+        return jnp.exp(self.log_tails(y)[0])
+
+    def log_tails(self, y: AnyArray) -> tuple[Array, Array]:
+        z = (jnp.asarray(y, float) - self.loc) / self.scale
+        outer = jnp.where(z > 0, -z, z) - np.log(2)
+        inner = log_complement(outer)
+        return jnp.where(z > 0, inner, outer), jnp.where(z > 0, outer, inner)
+
+    def quantile(self, probability: AnyArray) -> Array:
+        gap = jnp.asarray(probability) - 0.5
+        return self.loc - self.scale * jnp.sign(gap) * jnp.log1p(-2 * jnp.abs(gap))
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        shape = sample_shape_of(sample_shape, self.loc, self.scale)
+        return jnp.asarray(self.loc + self.scale * jax.random.laplace(key, shape))
+
+    def bulk(self) -> tuple[AnyArray, AnyArray]:
+        return self.loc, self.scale
+
+    def centred(self) -> Self:
+        return replace(self, loc=jnp.zeros(jnp.shape(self.loc)))
+
+    def power_integral(self, gamma: AnyArray) -> Array:
+        return jnp.exp((1 - gamma) * jnp.log(2 * self.scale)) / gamma
+
+    def mean_distance(self, y: AnyArray) -> Array:
+        distance = jnp.abs(y - self.loc)
+        return distance + self.scale * jnp.exp(-distance / self.scale)
+
+    def mean_difference(self) -> Array:
+        return 1.5 * jnp.asarray(self.scale)
 
 
 @jax.tree_util.register_dataclass
@@ -104,6 +165,13 @@ class Exponential(Distribution):
 
     def cdf(self, y: AnyArray) -> Array:
         return -jnp.expm1(-jnp.maximum(y, 0) * self.rate)
+
+    def log_tails(self, y: AnyArray) -> tuple[Array, Array]:
+        above = -jnp.maximum(y, 0) * self.rate
+        return log_complement(above), above
+
+    def quantile(self, probability: AnyArray) -> Array:
+        return -jnp.log1p(-probability) / self.rate
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return jax.random.exponential(key, sample_shape_of(sample_shape, self.rate)) / self.rate
@@ -190,6 +258,12 @@ class LogNormal(Positive):
     def cdf(self, y: AnyArray) -> Array:
         return Normal(self.loc, self.scale).cdf(jnp.log(jnp.maximum(y, 0.0)))
 
+    def log_tails(self, y: AnyArray) -> tuple[Array, Array]:
+        return Normal(self.loc, self.scale).log_tails(jnp.log(jnp.maximum(y, TINY)))
+
+    def quantile(self, probability: AnyArray) -> Array:
+        return jnp.exp(Normal(self.loc, self.scale).quantile(probability))
+
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return jnp.exp(Normal(self.loc, self.scale).sample(key, sample_shape))
 
@@ -223,6 +297,13 @@ class Weibull(Positive):
 
     def cdf(self, y: AnyArray) -> Array:
         return -jnp.expm1(-jnp.exp(self._log_hazard(jnp.maximum(y, 0.0))))
+
+    def log_tails(self, y: AnyArray) -> tuple[Array, Array]:
+        above = -jnp.exp(self._log_hazard(jnp.maximum(y, TINY)))
+        return log_complement(above), above
+
+    def quantile(self, probability: AnyArray) -> Array:
+        return self.scale * (-jnp.log1p(-probability)) ** (1 / self.shape)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         shape = sample_shape_of(sample_shape, self.shape, self.scale)

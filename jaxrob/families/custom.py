@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,15 @@ from jax import Array
 from jaxrob.families.base import Distribution
 from jaxrob.families.discrete import Discrete
 from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.derivatives import frozen_where
 
 _LINE = (-np.inf, np.inf)
 
 
 class FromLogDensity(Distribution):
     """What `from_log_density` returns."""
+
+    may_exclude: ClassVar[bool] = True
 
     def __init__(self, log_density: Callable[[Array], Any], support: Any, normalised: bool) -> None:
         self.log_density = log_density
@@ -28,22 +31,29 @@ class FromLogDensity(Distribution):
         return jnp.asarray(self.log_density(cast(Array, y)), float)
 
     def log_prob(self, y: AnyArray) -> Array:
-        if self.normalised:
-            return self.log_kernel(y)
-        return self.log_kernel(y) - self._log_normaliser
+        """−∞ where the user's function is NaN, as it may be outside a support that moves."""
+        if self.is_discrete or jnp.ndim(y):
+            return self._log_prob_inside(y)
+        y = jnp.asarray(y, float)
+        is_outside = ~(jax.lax.stop_gradient(self.log_kernel(y)) > -jnp.inf)
+        log = jnp.where(is_outside, -jnp.inf, frozen_where(is_outside.all(), self.log_kernel, y))
+        return log if self.normalised else log - self._log_normaliser
+
+    def _log_prob_inside(self, y: AnyArray) -> Array:
+        return self.log_kernel(y) if self.normalised else self.log_kernel(y) - self._log_normaliser
 
     @property
     def _log_normaliser(self) -> Array:
         # Measure from the peak, so that a kernel of any size has masses that can be represented.
         probe = copy.copy(self)
         probe.normalised = True
-        peak = jax.lax.stop_gradient(jnp.nanmax(jax.vmap(self.log_kernel)(probe.probes()[30:-30])))
+        peak = jax.lax.stop_gradient(self.log_kernel(probe.typical_value()))
         probe.log_density = lambda y: self.log_density(y) - peak
         return peak + jnp.log(jnp.sum(probe.quadrature()[1]))
 
 
 class _FromLogMass(FromLogDensity, Discrete):
-    pass
+    may_exclude: ClassVar[bool] = False
 
 
 def from_log_density(
@@ -55,9 +65,10 @@ def from_log_density(
 ) -> Distribution:
     """The distribution with ``log_density(y)``, which may read the model's parameters.
 
-    Its integrals are centred on the density's mode and follow its spread, so it should have one
-    mode. A ``discrete`` one must be written with ``gammaln``, as it is also read between integers.
-    With ``normalised=False`` it need not integrate to 1.
+    It may have up to four modes, and be −∞ or NaN outside a support that moves. An end that moves
+    must be in ``support`` unless the density falls to zero there. A ``discrete`` one must be
+    written with ``gammaln``, as it is also read between integers. With ``normalised=False`` it
+    need not integrate to 1.
 
     >>> logistic = from_log_density(lambda y: -y - 2 * jnp.logaddexp(0, -y))
     >>> print(f"{logistic.power_integral(2.0):.6f}")
@@ -123,7 +134,7 @@ class _Numpyro(FromLogDensity):
 
 
 class _NumpyroDiscrete(_Numpyro, Discrete):
-    pass
+    may_exclude: ClassVar[bool] = False
 
 
 def as_distribution(candidate: Any) -> Any:

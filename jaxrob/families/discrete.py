@@ -10,11 +10,21 @@ from jax import Array
 from jax.scipy.special import betainc, gammaincc, gammaln, ndtr
 
 from jaxrob.families.base import Distribution, sample_shape_of
-from jaxrob.numerics.arrays import AnyArray
+from jaxrob.families.basins import Basins
+from jaxrob.numerics.arrays import TINY, AnyArray
+from jaxrob.numerics.derivatives import frozen
+from jaxrob.numerics.peaks import SIDES, Height, peaks, reaches
 from jaxrob.numerics.quadrature import count_ramp
+from jaxrob.numerics.ranges import Range
 from jaxrob.numerics.roots import bisect
 
 _NEGLIGIBLE_LOG = 32.0
+# Distinct whole numbers, soon about a tenth apart, out to 10¹¹. Modes are looked for among them.
+_SCANNED = np.arange(256) + np.floor(np.geomspace(0.1, 1e11, 256))
+_RUNGS = np.geomspace(1, 1e12, 41)
+_STEPS = 10  # between two rungs, since a run may be a little too long
+_BESIDE_A_CUT = 100  # values
+_WHOLE = 1e-9  # a value so near to a whole number is meant for it, as in a test of y == 0
 _FADE = 12.0  # standard deviations across the support, which leave 1e-9 at its far end
 
 
@@ -26,15 +36,18 @@ class Discrete(Distribution):
 
     def extent(self) -> tuple[AnyArray, AnyArray]:
         """The values between which all but a negligible part of the mass lies."""
-        low, high = (jnp.arcsinh(jnp.clip(end, -1e12, 1e12)) for end in self.support)
+        firsts, lasts = self._runs()
+        return firsts.min(), lasts.max()
 
-        def height(u: Array, step: float = 0.0) -> Array:
-            return self.log_kernel(jnp.round(jnp.sinh(u)) + step)
+    @property
+    def searches(self) -> bool:
+        return type(self).extent is Discrete.extent
 
-        mode = bisect(lambda u: height(u, 1.0) > height(u), low, high, 45)
-        floor = height(mode) - _NEGLIGIBLE_LOG
-        first = bisect(lambda u: ~(height(u) > floor), low, mode, 30)
-        return jnp.sinh(first), jnp.sinh(bisect(lambda u: height(u) > floor, mode, high, 30))
+    def basins(self) -> Basins:
+        return Basins(jnp.zeros(1), jnp.ones((1, 2)))  # which sums have no need of
+
+    def typical_value(self) -> Array:
+        return self._modes_found()[1][0] if self.searches else super().typical_value()
 
     def bulk(self) -> tuple[AnyArray, AnyArray]:
         """The mean and the standard deviation."""
@@ -44,6 +57,28 @@ class Discrete(Distribution):
     def quadrature(self) -> tuple[Array, Array]:
         values, _, masses = self._cells()
         return values, masses
+
+    def quadrature_between(self, low: AnyArray, high: AnyArray) -> tuple[Array, Array]:
+        least, most = self.support
+        ends = jnp.maximum(jnp.floor(low) + 1, least), jnp.minimum(jnp.floor(high), most)
+        first, last = self.extent()
+        # Far out in a tail, the mass lies next to the cut.
+        first = jnp.minimum(first, ends[1] - _BESIDE_A_CUT)
+        last = jnp.maximum(last, ends[0] + _BESIDE_A_CUT)
+        run = (jnp.clip(end, -_RUNGS[-1], _RUNGS[-1]) for end in (first, last, *ends))
+        values, _, masses = self._cells_of(*map(jax.lax.stop_gradient, run))
+        return values, masses
+
+    def log_tails(self, y: AnyArray) -> tuple[Array, Array]:
+        def one(y: Array) -> tuple[Array, Array]:
+            rules = self.quadrature_between(-np.inf, y), self.quadrature_between(y, np.inf)
+            below, above = (masses.sum() + TINY for _, masses in rules)
+            # The smaller tail is the surer sum.
+            smaller = jnp.where(below < above, below, above)
+            logs = jnp.log(smaller), jnp.log1p(-smaller)
+            return jnp.where(below < above, *logs), jnp.where(below < above, *logs[::-1])
+
+        return jnp.vectorize(one)(jnp.asarray(y, float))
 
     def cdf(self, y: AnyArray) -> Array:
         values, widths, masses = self._cells()
@@ -74,27 +109,66 @@ class Discrete(Distribution):
     def mean_distance(self, y: AnyArray) -> Array:
         return self.expect(lambda value: jnp.abs(value - y))
 
-    def _cells(self) -> tuple[Array, Array, Array]:
-        """Values, how many integers each stands for, and their masses.
+    def _modes_found(self) -> tuple[Height, Array]:
+        low, high = jax.lax.stop_gradient(self.support)
 
-        Equal strides sum a bell almost exactly. From an end of the support, where the masses
-        are not smooth, the strides start at 1 and grow.
+        def of_one(place: Array) -> Array:
+            value = jnp.round(place)
+            log = self.log_kernel(jnp.clip(value, low, high))
+            return jnp.where((value >= low) & (value <= high) & (log < jnp.inf), log, -jnp.inf)
+
+        height = jnp.vectorize(frozen(of_one, jnp.zeros(())))
+        grid = low + _SCANNED if Range(*self.support).has_low else np.r_[-_SCANNED[:0:-1], _SCANNED]
+        return height, jnp.round(peaks(height, jnp.minimum(grid, high), self._modes))
+
+    def _runs(self) -> tuple[Array, Array]:
+        """The first and last values of each run with mass. A spare run ends before it starts."""
+        height, modes = self._modes_found()
+        heights = height(modes)
+        floor = heights.max() - _NEGLIGIBLE_LOG
+        modes = jnp.where(heights > floor, modes, modes[jnp.argmax(heights)])
+        distances = jnp.minimum(reaches(height, modes, floor, _RUNGS, _STEPS), _RUNGS[-1])
+        firsts, lasts = (modes[:, None] + SIDES * distances).T
+
+        # Runs that touch become one, since wide strides suit only a run that fades at its ends.
+        order = jnp.argsort(firsts)
+        firsts = jnp.floor(firsts[order])
+        lasts = jnp.ceil(jax.lax.cummax(lasts[order]))
+        leads = firsts > jnp.append(-jnp.inf, lasts[:-1])
+        runs = jnp.cumsum(leads)
+        lasts = jnp.max(jnp.where(runs[:, None] == runs, lasts, -jnp.inf), axis=1)
+        return jnp.where(leads, firsts, lasts + 1), lasts
+
+    def _cells(self) -> tuple[Array, Array, Array]:
+        """Values, how many integers each stands for, and their masses."""
+        if not self.searches:
+            return self._cells_of(*self.extent(), *self.support)
+        cells = jax.vmap(lambda *run: self._cells_of(*run, *self.support))(*self._runs())
+        values, widths, masses = (part.ravel() for part in cells)
+        return values, widths, masses
+
+    def _cells_of(
+        self, first: AnyArray, last: AnyArray, low: AnyArray, high: AnyArray
+    ) -> tuple[Array, Array, Array]:
+        """Those of one run, within the ends ``low`` and ``high``.
+
+        Equal strides sum a bell almost exactly. From an end, where the masses are not smooth, the
+        strides start at 1 and grow.
         """
-        low, high = self.support
-        first, last = jax.lax.stop_gradient(self.extent())
-        first = jnp.maximum(jnp.floor(first), low)
-        last = jnp.minimum(jnp.ceil(last), high)
+        first = jnp.maximum(jnp.floor(jax.lax.stop_gradient(first)), low)
+        last = jnp.minimum(jnp.ceil(jax.lax.stop_gradient(last)), high)
         ramp, slope = count_ramp()
         steps = np.arange(len(ramp))
         upwards = (first == low) | (last < high)
         from_end = (first == low) | (last == high)
-        stride = jnp.where(from_end, 1.0, jnp.floor((last - first) / len(ramp)) + 1)
+        stride = jnp.where(from_end, 1.0, jnp.floor(jnp.abs(last - first) / len(ramp)) + 1)
         rate = from_end * jnp.log1p(jnp.maximum(last - first - steps[-1], 0.0) / 10) / ramp[-1]
         distances = stride * steps + 10 * jnp.expm1(rate * ramp)
         widths = stride + 10 * rate * slope * jnp.exp(rate * ramp)
         live = distances <= last - first + 1e-6
         distances = jnp.minimum(distances, last - first)
-        values = jnp.where(upwards, first + distances, last - distances)
+        values = jnp.clip(jnp.where(upwards, first + distances, last - distances), *self.support)
+        values = jnp.where(jnp.abs(values - jnp.round(values)) < _WHOLE, jnp.round(values), values)
         return values, widths, live * widths * jnp.exp(jax.vmap(self.log_prob)(values))
 
 

@@ -13,7 +13,7 @@ from jaxrob.formulas.matrices import ModelMatrix
 from jaxrob.formulas.syntax import Node
 from jaxrob.formulas.terms import Formula
 from jaxrob.formulas.variables import Numeric, fit_vector
-from jaxrob.tables.columns import Table, TableLike, column_names, read_table, require_column
+from jaxrob.tables.columns import Table, require_column
 
 _MOST_NAMED = 12
 
@@ -99,14 +99,6 @@ def predictors(
     terms = [*formula.fixed, *(t for term in formula.random if effects for t in term.effects)]
     nodes = [*(node for term in terms for node in term), *formula.offsets]
     return columns_of(nodes, available) + factors
-
-
-def read_new_rows(data: TableLike, names: list[str]) -> Table:
-    """The columns of other data that a fit read."""
-    available = column_names(data)
-    for name in names:
-        require_column(name, available, "The formula")
-    return read_table(data, names)
 
 
 def columns_of(nodes: Iterable[Node], available: Collection[str]) -> list[str]:

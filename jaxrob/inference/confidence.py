@@ -1,15 +1,13 @@
 """The confidence distribution C(ψ) = Φ(−q(ψ)) of a pivot."""
 
 import functools
-import warnings
 from statistics import NormalDist
 
 import jax
 import numpy as np
 import pandas as pd
 from jax import Array
-from numpy.typing import ArrayLike, NDArray
-lazy from matplotlib.axes import Axes
+from numpy.typing import NDArray
 lazy from scipy.special import ndtr
 
 from jaxrob.checks import (
@@ -22,6 +20,7 @@ from jaxrob.checks import (
 )
 from jaxrob.inference.analysis.calibration import ANCHORS, AgainstT, Calibration, Simulated
 from jaxrob.inference.analysis.robustness import Robustness
+from jaxrob.inference.distribution import ConfidenceDistribution
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.units import Function
@@ -30,22 +29,20 @@ from jaxrob.inference.profiles.pivots import ProfilePivot, WaldPivot
 from jaxrob.inference.profiles.profile import Visit, follow
 from jaxrob.inference.profiles.walk import Ending, Walk
 from jaxrob.inference.setup.choices import Target, read_pivot, read_reference
+from jaxrob.inference.setup.examining import require_unit_mass
 from jaxrob.inference.setup.source import Source
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.padding import pad
-from jaxrob.report import plots
 from jaxrob.tables.columns import TableLike
 
 _PIVOTS = ("root", "wald", "score", "simulated")
 _AT_ONCE = 256  # values that one call of a kernel takes, so that any number share its program
 _FEWEST_DRAWS = 100  # with fewer, a simulated root knows nothing of its tails
-_DENSITY_STEP = 1e-3  # in standard errors; it balances the profile's tolerance against curvature
-_ROOT_STEP = 1e-4  # the same, in the root
-_PLOTTED_POINTS = 60  # on each side
+_ROOT_STEP = 1e-4  # for a derivative; it balances the profile's tolerance against curvature
 
 
-class ConfidenceDistribution:
-    """Intervals and p-values for one parameter, or one function of the parameters."""
+class OfPivot(ConfidenceDistribution):
+    """That of one fit's parameter, or of one function of its parameters."""
 
     def __init__(
         self,
@@ -95,11 +92,6 @@ class ConfidenceDistribution:
         """The target at the fitted parameters."""
         return float(self._pivot.interest.value(self._solved.theta))
 
-    @property
-    def median(self) -> float:
-        """Where C is one half: the estimate, unless the reference corrects it for bias."""
-        return self.quantile(0.5)
-
     def quantile(self, probability: float) -> float:
         """The first value, going out from the estimate, at which C is ``probability``."""
         root = self.root_of(probability)
@@ -113,6 +105,7 @@ class ConfidenceDistribution:
         with np.errstate(over="ignore"):
             end = float(self._pivot.interest.users(self._objective.space, value)[0])
         if not walk.ended(Ending.ARRIVED)[0]:
+            self._require_integrals(walk)
             side = "upper" if root < 0 else "lower"
             self._warn(
                 f"never reaches {abs(root):.3g}, so the interval's {side} end is the edge of its "
@@ -121,47 +114,6 @@ class ConfidenceDistribution:
         elif not walk.monotone[0]:
             self._warn("is not monotone; the interval ends at its first crossing")
         return end
-
-    def interval(self, level: float = 0.95) -> tuple[float, float]:
-        """The equal-tailed interval."""
-        tail = (1 - require_probability("level", level)) / 2
-        return self.quantile(tail), self.quantile(1 - tail)
-
-    def root(self, value: ArrayLike) -> NDArray | float:
-        """q, which is standard normal at the true value."""
-        return self._quantiles(value, np.inf)
-
-    def cdf(self, value: ArrayLike) -> NDArray | float:
-        """C, which is also the one-sided p-value against larger values."""
-        return self.pvalue(value, "greater")
-
-    def pdf(self, value: ArrayLike) -> NDArray | float:
-        """The confidence density C′."""
-        values = np.asarray(value, dtype=float)
-        step = _DENSITY_STEP * self._error
-        either_side = np.stack([values - step, values + step])
-        before, after = self._quantiles(either_side, self._calibration.certain_root)
-        with np.errstate(invalid="ignore"):
-            density = np.exp(-((before + after) ** 2) / 8) * (before - after) / (2 * step)
-        return np.nan_to_num(density) / np.sqrt(2 * np.pi)
-
-    def curve(self, value: ArrayLike) -> NDArray | float:
-        """The confidence curve |1 − 2C|: the level of the interval that ends at ``value``."""
-        return 1 - self.pvalue(value)
-
-    def pvalue(self, value: ArrayLike = 0.0, alternative: str = "two-sided") -> NDArray | float:
-        """The p-value of ψ = ``value``, against "two-sided", "greater" or "less" values."""
-        require_choice("alternative", alternative, ("two-sided", "greater", "less"))
-        quantile = self._quantiles(value, self._calibration.certain_root)
-        if alternative == "two-sided":
-            return 2 * ndtr(-np.abs(quantile))
-        return ndtr(quantile if alternative == "less" else -quantile)
-
-    def evidence(self, low: float, high: float) -> float:
-        """C(high) − C(low), the confidence that ψ lies between them. Either may be infinite."""
-        if not low <= high:
-            raise ValueError(f"low is {low} and high is {high}. Give the smaller first.")
-        return float(np.diff(self.cdf([low, high]))[0])
 
     def tail_influence(self, value: float, data: TableLike = None) -> pd.Series:
         """The derivative of C(``value``) as a share of the data moves to each row of ``data``.
@@ -178,31 +130,6 @@ class ConfidenceDistribution:
         """
         bound = self._robustness.root_influence_bound(self._pivot, float(value))
         return bound if np.isinf(bound) else bound * abs(self._slope_in_root(value))
-
-    def plot(
-        self,
-        ax: Axes | None = None,
-        *,
-        kind: str = "curve",
-        level: float = 0.95,
-        label: str | None = None,
-    ) -> Axes:
-        """Draw the confidence "curve", the "density" or the "cdf". Pass ``ax`` to overlay."""
-        functions = {"curve": self.curve, "density": self.pdf, "cdf": self.cdf}
-        function = functions[require_choice("kind", kind, functions)]
-        tail = (1 - require_probability("level", level)) / 2
-        median = self.median
-        sides = []
-        # Go some way past each end of the interval, or else as far as there is a finite value.
-        for inner, outer in ((tail, tail / 20), (1 - tail, 1 - tail / 20)):
-            with warnings.catch_warnings(action="ignore", category=ProfileWarning):
-                ends = (self.quantile(p) for p in (outer, inner, (inner + 0.5) / 2))
-                end = next((end for end in ends if np.isfinite(end)), median)
-            sides.append(np.linspace(median, end, _PLOTTED_POINTS))
-        values = np.concatenate([sides[0][::-1], sides[1]])
-        return plots.confidence(
-            values, np.asarray(function(values)), kind, self.name, level, label, ax
-        )
 
     def root_of(self, probability: float) -> float:
         """The pivot's own value r, before its reference, where C is ``probability``."""
@@ -223,13 +150,6 @@ class ConfidenceDistribution:
         """About what r is at ``value``."""
         return (self.estimate - value) / self._error
 
-    def __repr__(self) -> str:
-        low, high = self.interval()
-        return (
-            f"Confidence distribution of {self.name} ({self.method}): median {self.median:.5g}, "
-            f"95% interval ({low:.5g}, {high:.5g})"
-        )
-
     @functools.cached_property
     def _contrast(self) -> NDArray:
         interest = self._pivot.interest
@@ -241,12 +161,9 @@ class ConfidenceDistribution:
     def _error(self) -> float:
         return float(self._solved.variances(self._contrast)[0] ** 0.5)
 
-    def _quantiles(self, value: ArrayLike, enough: float) -> NDArray:
-        values = np.asarray(value, dtype=float)
-        if np.isnan(values).any():
-            raise ValueError("value is NaN. Give a number.")
-        roots = self._roots(values.ravel(), enough)
-        return self._calibration.forward(roots).reshape(values.shape)[()]
+    def _scores(self, values: NDArray, is_exact: bool) -> NDArray:
+        enough = np.inf if is_exact else self._calibration.certain_root
+        return self._calibration.forward(self._roots(values, enough))
 
     def _roots(self, values: NDArray, enough: float = np.inf) -> NDArray:
         """r at each value. A profile is followed only until r is ``enough``."""
@@ -268,6 +185,13 @@ class ConfidenceDistribution:
         if lost:
             self._warn("cannot be followed that far; the last value that was reached stands in")
         return roots
+
+    def _require_integrals(self, walk: Walk) -> None:
+        """A profile that was lost where an integral failed says nothing about the data."""
+        modelled = self._robustness.source.modelled
+        if modelled is not None and walk.ended(Ending.LOST)[0]:
+            theta = self._objective.space.constrain(np.asarray(walk.peak.eta)[0])
+            require_unit_mass(modelled, self._objective.units, theta, 0 * theta)
 
     def _past_peak(self, walks: Walk) -> str:
         theta = self._objective.space.constrain(walks.peak.eta[walks.is_past_peak.argmax()])

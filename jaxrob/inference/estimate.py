@@ -1,6 +1,5 @@
 """What ``fit.estimator`` returns: a pytree whose every part is a pure function of the data."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +19,9 @@ from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.profiles.interest import Interest
 from jaxrob.inference.profiles.pivots import Pivot
 from jaxrob.inference.setup.choices import (
+    Hypothesis,
     Target,
+    read_null,
     read_pivot,
     read_procedure,
     read_reference,
@@ -53,7 +54,7 @@ class Estimate(Answers):
     @property
     def bse(self) -> dict[str, Array]:
         """Their standard errors."""
-        return self.objective.space.named(self.solved.reported(self.objective.space)[1])
+        return self.objective.space.named(self.solved.reported(self.objective.space)[1], ones=0.0)
 
     def pvalue(
         self,
@@ -89,17 +90,15 @@ class Estimate(Answers):
         chosen, objective, solved = jax.lax.stop_gradient((chosen, self.objective, self.solved))
         return chosen.ends(objective, solved, roots)
 
-    def test(
-        self, null: Mapping[str, Any], statistic: str | None = None, **options: Any
-    ) -> TestResult:
+    def test(self, null: Hypothesis, statistic: str | None = None, **options: Any) -> TestResult:
         """Test that some parameters have the values in ``null``, as in `Fit.test`."""
         estimate = self.with_information(options.pop("information", None))
         procedure = read_procedure(estimate.objective, statistic, **options)
         return run_test(estimate.null(null), procedure)[0]
 
-    def null(self, values: Mapping[str, Any]) -> Null:
-        """The hypothesis that some parameters have these values."""
-        return Null(self.objective, self.solved, *self.objective.space.select(values))
+    def null(self, values: Hypothesis) -> Null:
+        """The hypothesis that some parameters, or functions of them, have these values."""
+        return Null(self.objective, self.solved, *read_null(self.objective.space, values))
 
     def with_information(self, kind: str | None) -> Estimate:
         """The same estimate, with K and J of another kind."""

@@ -1,5 +1,6 @@
 """What every minimum of a loss reports: estimates, confidence distributions and a summary."""
 
+import functools
 import warnings
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from jaxrob.checks import ProfileWarning, require_probability
 from jaxrob.formulas.fixed import listed
-from jaxrob.inference.confidence import ConfidenceDistribution
+from jaxrob.inference.confidence import OfPivot
 from jaxrob.inference.estimate import Estimate
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.objective import Objective
@@ -23,6 +24,8 @@ from jaxrob.report.summary import Summary, interval_columns, interval_table
 from jaxrob.results.base import Result
 from jaxrob.scores.rules import BuiltIn
 
+# With more, the many small kinks make profiles dear, and have long since made them parabolas.
+_MOST_KINKED_UNITS = 5120
 _ANOTHER_STORY = 2.0  # standard errors, by which a rival minimum must differ to be mentioned
 
 
@@ -62,9 +65,9 @@ class Fitted(Result):
     def loss(self) -> float:
         """S at the estimate, with nothing taken off for a restricted score."""
         rule = self._source.rule
-        constant = (
-            rule.constant * self._observations.weights.sum() if isinstance(rule, BuiltIn) else 0
-        )
+        constant = 0.0
+        if isinstance(rule, BuiltIn) and self._source.modelled is not None:
+            constant = rule.constant * self._observations.weights.sum()
         restriction = self._solved.restriction or 0.0
         return float(self._solved.value + restriction + constant - self._objective.baseline)
 
@@ -84,7 +87,7 @@ class Fitted(Result):
         reference: str | None = None,
         count: int = 2000,
         seed: int = 0,
-    ) -> ConfidenceDistribution:
+    ) -> OfPivot:
         """The confidence distribution of a parameter, or of ``target(p)``.
 
         Args:
@@ -100,7 +103,7 @@ class Fitted(Result):
         """
         self._require_convergence()
         fit = self._objective, self._solved, self._source
-        return ConfidenceDistribution(*fit, target, pivot, scale, nu, reference, count, seed)
+        return OfPivot(*fit, target, pivot, scale, nu, reference, count, seed)
 
     @property
     def pvalues(self) -> pd.Series:
@@ -117,7 +120,10 @@ class Fitted(Result):
         """Of each parameter that has a standard error."""
         self._require_convergence()
         names = self.bse.dropna().index
-        distributions = {name: self.confidence(name, reference=reference) for name in names}
+        objective = self._objective
+        is_dear = objective.has_kinks and len(objective.units.weights) > _MOST_KINKED_UNITS
+        pivot = "wald" if is_dear else "root"
+        distributions = {n: self.confidence(n, pivot=pivot, reference=reference) for n in names}
         return Tabulation(self._objective, self._solved, distributions, is_printed)
 
     def _intervals(self, tabulation: Tabulation, alpha: float) -> pd.DataFrame:
@@ -132,10 +138,10 @@ class Fitted(Result):
         return Summary(self._source.title, facts, {})
 
     def _tables_and_notes(self, alpha: float) -> tuple[dict[str, pd.DataFrame], list[str]]:
-        space = self._objective.space
+        lows, highs = self._objective.space.ranges_at(slice(None))
         tabulation = self._tabulation(is_printed=True)
         distributions = tabulation.distributions
-        can_be_zero = self._labels[(np.array(space.lows) < 0) & (np.array(space.highs) > 0)]
+        can_be_zero = self._labels[np.less(lows, 0) & np.greater(highs, 0)]
         # What would be a warning is a note here.
         with warnings.catch_warnings(
             record=True, action="always", category=ProfileWarning
@@ -200,9 +206,9 @@ class Fitted(Result):
             [] if rivals is None else [eta for eta in np.asarray(rivals) if np.isfinite(eta).all()]
         )
 
-    @property
+    @functools.cached_property
     def _contrasts(self) -> NDArray:
-        return np.asarray(self._objective.space.contrasts)
+        return np.asarray(self._objective.space.contrasts(self._solved.theta))
 
     @property
     def _rejected(self) -> NDArray:

@@ -1,6 +1,6 @@
 """The ways in for independent rows: a scoring rule, a loss, a composite likelihood, equations."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,13 +10,17 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from jaxrob import scores
+from jaxrob.families.custom import as_distribution
+from jaxrob.families.joint import for_response
 from jaxrob.inference.kernels.equations import Equations
 from jaxrob.inference.kernels.loss import Loss
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.units import Function
+from jaxrob.inference.predicting import ModelFit
 from jaxrob.inference.result import Fit
 from jaxrob.inference.setup.assembly import examples_of, rows_of, with_information
+from jaxrob.inference.setup.scored import reads_row
 from jaxrob.inference.setup.solving import solve, solve_model
 from jaxrob.inference.setup.source import Source
 from jaxrob.inference.setup.user_functions import (
@@ -34,7 +38,7 @@ from jaxrob.numerics.tracing import trace
 from jaxrob.parameters import Space, read_init
 from jaxrob.scores.rules import Rule
 from jaxrob.tables.columns import ColumnLike, TableLike
-from jaxrob.tables.observations import Observations, read_observations
+from jaxrob.tables.observations import Observations, read_observations, response_key
 from jaxrob.tables.sealing import entry_point
 
 RowFunction = Callable[[Parameters, PyTree], PyTree]
@@ -46,22 +50,23 @@ def fit(
     model: Model,
     data: TableLike,
     *,
-    response: str,
+    response: str | Sequence[str],
     init: Mapping[str, Any],
     score: Rule = scores.log,
     weights: ColumnLike = None,
     cluster: ColumnLike = None,
     information: str | ExactFunction | None = None,
     restricted: bool = False,
-) -> Fit:
+) -> ModelFit:
     """Minimise a scoring rule, S(θ) = Σ score(model(θ, row), row[response]).
 
     Args:
         model: ``model(p, row)`` returns the distribution of one row's response.
         data: A pandas or polars table, or a dict of arrays. Rows that miss a value are dropped.
-        response: The response's column.
-        init: Starting values by name: numbers, arrays, `positive` or `between`.
-        score: ``score(distribution, y)`` returns the loss.
+        response: The response's column, or a list of columns for a vector.
+        init: Starting values by name: numbers, arrays, dicts of more, or a constraint such as
+            `positive`, `between` or `covariance`.
+        score: ``score(distribution, y)`` returns the loss. With a third argument it gets the row.
         weights: Case weights, as a column's name or an array.
         cluster: Groups of rows that depend on each other, as a column's name or an array.
         information: How K and J are found. "expected" takes them under the model; "weighted"
@@ -84,13 +89,18 @@ def fit(
     """
     require_float64()
     space, start = read_init(init)
+
+    def reader(row: PyTree) -> None:
+        distribution = as_distribution(model(space.placeholders(), row))
+        if reads_row(score):
+            y = row[response] if isinstance(response, str) else jnp.zeros(len(response))
+            score(for_response(distribution, y), y, row)
+
     with explained("The model"):
-        observations = read_observations(
-            data, weights, lambda row: model(space.placeholders(), row), response, cluster
-        )
+        observations = read_observations(data, weights, reader, response, cluster)
 
     def of_theta(theta: Array, row: PyTree) -> Any:
-        return model(space.named(theta), row)
+        return model(space.for_users(theta), row)
 
     solution = solve_model(
         "Scoring rule fit",
@@ -98,13 +108,13 @@ def fit(
         space,
         start,
         observations,
-        response,
+        response_key(response),
         score,
         information,
         has_init=True,
         finds_leverages=restricted,
     )
-    return Fit(*solution)
+    return ModelFit(*solution)
 
 
 @entry_point
@@ -225,9 +235,9 @@ class _UsersFunction(NamedTuple):
         with explained(what):
             observations = read_observations(data, weights, reader, cluster=cluster)
             examples = examples_of(space, observations)
-            traced = trace(lambda theta, row: function(space.named(theta), row), *examples)[0]
+            traced = trace(lambda theta, row: function(space.for_users(theta), row), *examples)[0]
         sampler = sample and trace_sampler(
-            lambda key, theta, row: sample(key, space.named(theta), row), examples
+            lambda key, theta, row: sample(key, space.for_users(theta), row), examples
         )
         return cls(space, start, observations, traced, sampler)
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
-from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 from jaxrob.checks import require_choice
@@ -35,20 +34,14 @@ class LogLikelihood(Tested):
 
     def __call__(self, params: Mapping[str, Any]) -> Array:
         """The log-likelihood, which is −∞ where it is not defined."""
-        shapes = dict(self._objective.space.shapes)
-        for name, shape in shapes.items():
-            if name not in params or jnp.size(params[name]) != np.prod(shape):
-                raise ValueError(f"params needs a value of shape {shape} for {name!r}.")
-        return _height(self._objective, [params[name] for name in shapes])
+        return _height(self._objective, self._objective.space.theta_of(params))
 
     def _facts(self) -> dict[str, str]:
         return self._known_facts | {"Information": self.information}
 
 
 @compiled()
-def _height(objective: Objective, parts: list[ArrayLike]) -> Array:
-    theta = jnp.concatenate([jnp.ravel(jnp.asarray(part, float)) for part in parts])
-    theta = objective.space.from_reported(theta)
+def _height(objective: Objective, theta: Array) -> Array:
     height = objective.baseline - _loss(objective, theta)
     return jnp.where(jnp.isnan(height), -jnp.inf, height)
 

@@ -46,7 +46,7 @@ class Fit(Tested, Replicable):
     @property
     def score(self) -> Rule:
         """The rule, with the γ that was chosen if it had none."""
-        if self._source.modelled is None:
+        if self._source.modelled is None and self._source.loss is None:
             raise ValueError("score needs a model, and this fit has a bare loss. Use jaxrob.fit.")
         return self._source.rule
 
@@ -81,6 +81,8 @@ class Fit(Tested, Replicable):
             return pd.DataFrame(slopes, rows, self._labels), pd.DataFrame(products, rows, rows)
         matrices = information_at(solved, objective, theta) if params else solved.information
         inverse = objective.space.from_reported(np.eye(len(theta)))
+        if objective.space.has_structures:
+            inverse = np.linalg.pinv(objective.space.contrasts(theta))
         sensitivity, variability = (inverse.T @ np.asarray(m) @ inverse for m in matrices)
         return self._matrix(sensitivity), self._matrix(variability)
 
@@ -261,7 +263,7 @@ class Fit(Tested, Replicable):
             outcomes=self._observations.data if name is None else self._observations.data[name],
             kept=self._observations.table.kept,
             refit=refit,
-            inverse=None if name is None else Inverse(name),
+            inverse=None if name is None or self._observations.stacked else Inverse(name),
             weights=self._observations.weights,
             is_repeatable=not (source.is_adapted or objective.space.undetermined),
             is_revised=True,

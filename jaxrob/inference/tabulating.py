@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrob.inference.confidence import ConfidenceDistribution
+from jaxrob.inference.confidence import OfPivot
 from jaxrob.inference.kernels.expectation import Exact, Factored
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.objective import Objective
@@ -14,6 +14,7 @@ from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.profiles.together import Lanes, Reached, reach
 from jaxrob.numerics.arrays import for_kernel
 from jaxrob.numerics.padding import pad
+from jaxrob.numerics.ranges import Range
 from jaxrob.report.summary import SMALLEST_P
 
 # How nearly a root is found: to all the digits that a profile has, or to those that are printed.
@@ -32,7 +33,7 @@ class Tabulation:
 
     objective: Objective
     solved: Solved
-    distributions: dict[str, ConfidenceDistribution]
+    distributions: dict[str, OfPivot]
     is_printed: bool = False
 
     def intervals(self, level: float) -> dict[str, tuple[float, float]]:
@@ -45,7 +46,7 @@ class Tabulation:
         tolerances = np.clip(self.is_printed * _OF_PRINTED_END * np.abs(from_zero), _EXACT, _ROUGH)
         places = self._reached(names, roots, roots * np.nan, tolerances).place
         with np.errstate(over="ignore"):
-            ends = self.objective.space.constrain_one(self._positions(names), np.array(places))
+            ends = self._ranges(names).from_line(np.array(places))
         for i in np.flatnonzero(np.isnan(ends)):
             name, share = asked[i]
             ends[i] = self.distributions[name].quantile(share)
@@ -55,7 +56,9 @@ class Tabulation:
         """Of each being zero. One that is to be printed may be only a bound, if it is tiny."""
         cds = [self.distributions[name] for name in names]
         enough = np.array([cd.root_beyond(self.is_printed * SMALLEST_P) for cd in cds])
-        targets = self.objective.space.unconstrain_one(self._positions(names), 0.0)
+        ranges = self._ranges(names)
+        with np.errstate(divide="ignore"):
+            targets = ranges.to_line(np.clip(0.0, *ranges))
         is_far = np.array([abs(cd.wald_root(0.0)) for cd in cds]) > _MARGIN * enough
         tolerances = np.where(is_far, _ROUGH, _OF_PRINTED_P if self.is_printed else _EXACT)
         limits = np.where(is_far, _MARGIN * enough, np.inf)
@@ -67,6 +70,9 @@ class Tabulation:
             for name, cd, root in zip(names, cds, roots, strict=True)
         }
 
+    def _ranges(self, names: list[str]) -> Range:
+        return self.objective.space.ranges_at(self._positions(names))
+
     def _positions(self, names: list[str]) -> NDArray:
         return np.array(list(map(self.objective.space.position, names)), int)
 
@@ -74,8 +80,11 @@ class Tabulation:
         self, names: list[str], levels: NDArray, targets: NDArray, tolerances: NDArray
     ) -> Reached:
         objective = self.objective
-        if not isinstance(objective, SumOfLosses) or not names:
-            return Reached(*np.full((2, len(names)), np.nan))
+        coordinates = objective.space.coordinates[self._positions(names)]
+        has_lane = coordinates >= 0
+        reached = np.full((2, len(names)), np.nan)
+        if not isinstance(objective, SumOfLosses) or objective.has_kinks or not has_lane.any():
+            return Reached(*reached)
         ratio = "matrices"
         if objective.has_empirical_variability:
             ratio = "estimate"
@@ -86,11 +95,13 @@ class Tabulation:
         size = objective.space.size
         # Lanes together would each wait for the others' K and J.
         width = 1 if ratio in ("matrices", "formula") else min(size, _WIDEST)
-        rows = np.asarray(objective.space.contrasts)[self._positions(names)]
+        rows = np.eye(size) if objective.space.basis is None else np.asarray(objective.space.basis)
+        rows = rows[coordinates[has_lane]]
         length = -(-2 * size // width) * width
         if objective.is_simulated:
             tolerances = np.maximum(tolerances, _OF_SIMULATED)
-        parts = map(for_kernel, (rows, levels, targets, tolerances))
+        parts = map(for_kernel, (rows, levels[has_lane], targets[has_lane], tolerances[has_lane]))
         lanes = jax.tree.map(lambda part: pad(part, length, part[-1]), Lanes(*parts))
-        found = reach(objective.unnamed, self.solved, lanes, len(names), width, ratio)
-        return jax.tree.map(lambda part: np.asarray(part)[: len(names)], found)
+        found = reach(objective.unnamed, self.solved, lanes, len(rows), width, ratio)
+        reached[:, has_lane] = np.array(jax.device_get(found))[:, : len(rows)]
+        return Reached(*reached)

@@ -18,7 +18,8 @@ from jaxrob.inference.fitted import Fitted
 from jaxrob.inference.hypotheses.references import Procedure, run_test
 from jaxrob.inference.hypotheses.statistics import Null, is_testable
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
-from jaxrob.inference.setup.choices import Target, read_procedure, statistics_of
+from jaxrob.inference.profiles.interest import Interest
+from jaxrob.inference.setup.choices import Hypothesis, Target, read_procedure, statistics_of
 from jaxrob.numerics.compiling import compiled
 from jaxrob.report import plots
 from jaxrob.results.answers import Answers
@@ -35,7 +36,7 @@ class Tested(Fitted):
 
     def test(
         self,
-        null: Mapping[str, Any],
+        null: Hypothesis,
         statistic: str | None = None,
         *,
         information: str | None = None,
@@ -47,7 +48,8 @@ class Tested(Fitted):
         """Test that some parameters have the values in ``null``.
 
         Args:
-            null: Values by name.
+            null: Values by name, or by function, like ``{lambda p: p["a"] / p["b"]: 1.0}``. A
+                function alone is tested for zero, and may return a vector.
             statistic: "invariant", the default; "score", "wald", "ratio", "first_moment",
                 "satterthwaite" or "chandler_bate"; or by empirical likelihood "empirical",
                 "empirical_first_moment" or "empirical_invariant".
@@ -72,7 +74,7 @@ class Tested(Fitted):
         return result
 
     def tests(
-        self, null: Mapping[str, Any], statistics: Sequence[str] | None = None, **options: Any
+        self, null: Hypothesis, statistics: Sequence[str] | None = None, **options: Any
     ) -> pd.DataFrame:
         """Every statistic side by side, with the options of `test`. One that fails is NaN."""
         estimate = self._estimate().with_information(options.pop("information", None))
@@ -179,7 +181,7 @@ class Tested(Fitted):
         tail = 1 - require_probability("level", level)
 
         def pvalue_at(positions: NDArray, values: NDArray) -> float:
-            null = Null(estimate.objective, estimate.solved, positions, values)
+            null = Null(estimate.objective, estimate.solved, Interest.of(space, positions), values)
             return float(_run(null, procedure).pvalue)
 
         space = self._objective.space
@@ -196,7 +198,7 @@ class _Answers(Answers):
 
     @property
     def params(self) -> dict[str, NDArray]:
-        return {name: np.asarray(value) for name, value in self.estimates.items()}
+        return jax.tree.map(np.asarray, self.estimates)
 
     def pvalue(self, target: Target, value: float, **options: Any) -> NDArray | float:
         try:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jaxrob.formulas.fixed import FixedPart, columns_of, predictors, read_new_rows
+from jaxrob.formulas.fixed import FixedPart, columns_of, predictors
 from jaxrob.formulas.terms import Formula
 from jaxrob.linear.left_sides import Counts, LeftSide, as_event, split_counts
 from jaxrob.results.generation import Replication
@@ -16,6 +16,7 @@ from jaxrob.tables.columns import (
     Table,
     TableLike,
     column_names,
+    read_new_rows,
     require_column,
     row_labels,
     spread_over,

@@ -57,6 +57,21 @@ class NormalResponse(Response):
         return (y - means) * np.sqrt(self.precisions)
 
 
+class QuantileResponse(Response):
+    """Of which a model knows just one quantile."""
+
+    link = IDENTITY
+    residual_name = "residual"
+
+    def forecast(self, means: NDArray, errors: NDArray, reaches: NDArray, alpha: float) -> Forecast:
+        raise ValueError(
+            "One quantile gives no prediction interval. Fit the levels alpha/2 and 1 − alpha/2."
+        )
+
+    def residuals(self, y: NDArray, means: NDArray) -> NDArray:
+        return y - means
+
+
 class _SkewedResponse(Response):
     """Its distributions are SciPy's, with a mean for each row."""
 

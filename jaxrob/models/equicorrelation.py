@@ -8,31 +8,46 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
+from numpy.typing import NDArray
 
+from jaxrob import scores
 from jaxrob.checks import require_choice
+from jaxrob.families import MultivariateNormal
 from jaxrob.inference.kernels.expectation import Exact
 from jaxrob.inference.kernels.loss import Loss
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
-from jaxrob.inference.kernels.units import Units
+from jaxrob.inference.kernels.units import Function, Units
 from jaxrob.inference.result import Fit
 from jaxrob.inference.setup.assembly import rows_of, with_information
+from jaxrob.inference.setup.paired import pair_losses
 from jaxrob.inference.setup.solving import solve
 from jaxrob.inference.setup.source import Source
 from jaxrob.inference.setup.user_functions import ExactFunction
+from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.precision import require_float64
 from jaxrob.parameters import between, positive, read_init
+from jaxrob.scores.rules import Rule
 from jaxrob.tables.observations import read_matrix
 from jaxrob.tables.sealing import entry_point
+
+_DEVIATIONS_PER_MEDIAN = 1.4826  # for a normal sample
 
 
 @entry_point
 def equicorrelated(
-    matrix: Any, *, likelihood: str = "pairwise", information: str | ExactFunction | None = None
+    matrix: Any,
+    *,
+    likelihood: str = "pairwise",
+    information: str | ExactFunction | None = None,
+    score: Rule = scores.log,
 ) -> Fit:
     """The mean "mu", variance "sigma2" and correlation "rho" of normal clusters, one to a row.
 
     The "pairwise" and the "full" ``likelihood`` have the same maximum, but other tests. Expected
     K and J are exact. A row that misses a value is dropped; `jaxrob.fit_pairwise` can keep it.
+
+    A ``score`` such as ``scores.tsallis(1.3)`` scores each pair, so a wild value spoils only its
+    own. Its expected K and J are simulated.
 
     >>> rows = [[1.0, 2.0, 3.0], [4.0, 6.0, 5.0], [9.0, 7.0, 8.0], [2.0, 2.0, 5.0]]
     >>> equicorrelated(rows).params.round(2).to_dict()
@@ -59,7 +74,29 @@ def equicorrelated(
     exact = Exact(Partial(_exact, Loss(loss.function)))
     objective = SumOfLosses(space, rows_of(observations), Partial(_sample), loss, exact)
     source = Source(f"Equicorrelated normal: {likelihood} likelihood", observations)
+    if score != scores.log:
+        if is_full:
+            raise ValueError("score= scores the pairs, so it needs likelihood='pairwise'.")
+        shapes = jax.ShapeDtypeStruct((3,), float), {"y": jax.ShapeDtypeStruct((), float)}
+        of_pair = pair_losses(Partial(_pair_distribution), score, "y", *shapes)[0].function
+        scored = Loss(Partial(_total_score, of_pair), Partial(_pair_scores, of_pair))
+        objective = replace(objective, loss=scored, known=None, pilot=loss)
+        start = np.array([np.median(values), robust_spread(values) ** 2, max(rho, 0.0)])
+        title = f"Equicorrelated normal: pairwise {getattr(score, '__name__', repr(score))}"
+        source = Source(title, observations, rule=score, loss=scored.function)
     return Fit(*solve(with_information(objective, information), start, source))
+
+
+def robust_spread(values: NDArray) -> float:
+    """A standard deviation from the median absolute deviation, unless most values tie."""
+    return float(
+        _DEVIATIONS_PER_MEDIAN * np.median(np.abs(values - np.median(values))) or values.std()
+    )
+
+
+def normal_pair(means: Array, variance: Array, covariance: Array) -> MultivariateNormal:
+    """Two normals with the same variance."""
+    return MultivariateNormal(means, jnp.where(np.eye(2, dtype=bool), variance, covariance))
 
 
 def normal_loss(size: int, between: Array, within: Array, variance: Array, rho: Array) -> Array:
@@ -82,6 +119,20 @@ def _full_loss(theta: Array, y: Array) -> Array:
 def _pair_losses(theta: Array, y: Array) -> Array:
     first, second = (y[index] - theta[0] for index in np.triu_indices(len(y), 1))
     return pair_loss(first, second, *theta[1:])
+
+
+def _pair_distribution(theta: Array, row: PyTree, other: PyTree) -> MultivariateNormal:
+    mu, sigma2, rho = theta
+    return normal_pair(jnp.full(2, mu), sigma2, sigma2 * rho)
+
+
+def _pair_scores(of_pair: Function, theta: Array, y: Array) -> Array:
+    pairs = tuple({"y": y[index]} for index in np.triu_indices(len(y), 1))
+    return jax.vmap(of_pair, (None, 0))(theta, pairs)
+
+
+def _total_score(of_pair: Function, theta: Array, y: Array) -> Array:
+    return jnp.sum(_pair_scores(of_pair, theta, y))
 
 
 def _pairwise_loss(theta: Array, y: Array) -> Array:

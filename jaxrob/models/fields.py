@@ -10,19 +10,22 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 lazy from scipy.spatial import KDTree
 
+from jaxrob import scores
 from jaxrob.checks import require_choice
+from jaxrob.families import MultivariateNormal
 from jaxrob.inference.kernels.expectation import Exact
 from jaxrob.inference.kernels.units import Function, Pairs
 from jaxrob.inference.setup.user_functions import ExactFunction
 from jaxrob.linear.responses import NormalResponse
 from jaxrob.linear.whitened import WhitenedDesign, linear_predictor
-from jaxrob.models.equicorrelation import pair_loss
+from jaxrob.models.equicorrelation import normal_pair, pair_loss, robust_spread
 from jaxrob.models.predicting import PairModel, PredictingFit
 from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.matrices import scaled_inverse
 from jaxrob.numerics.precision import require_float64
 from jaxrob.numerics.select import only_if
 from jaxrob.parameters import positive
+from jaxrob.scores.rules import Rule
 from jaxrob.tables.columns import ColumnLike, TableLike
 from jaxrob.tables.pairs import choose_pairs, places_of
 from jaxrob.tables.sealing import entry_point
@@ -31,6 +34,7 @@ _MOST_SITES = 4000  # for the dense covariance that J and the sampler need
 _SPARSE = 100  # a dense product is quicker unless at most one in so many possible pairs is used
 _NEIGHBOURS = 8  # as on a square grid; farther pairs add little, and can cost efficiency
 _ONLY_ROUNDING = 1e-24  # as a share of a sum of squares
+_CLIPPED = 2.5  # robust deviations
 _JITTER = 1e-10  # on the diagonal, as a smooth field's covariance is singular to rounding
 _CORRELATIONS = {
     "exponential": lambda d: jnp.exp(-d),
@@ -51,6 +55,7 @@ def gaussian_field(
     nugget: bool = False,
     cluster: ColumnLike = None,
     information: str | ExactFunction | None = None,
+    score: Rule = scores.log,
 ) -> PredictingFit:
     """A linear mean, and the covariance "sigma2"·c(d / "range") between places d apart.
 
@@ -64,6 +69,7 @@ def gaussian_field(
         cluster: Independent replicates of the field, as a column's name or a label for each row.
         information: "expected" is exact, for up to 4,000 rows. It is the default, unless there are
             more rows than that, in replicates.
+        score: A rule for each pair, such as ``scores.tsallis(1.3)``. Its K and J are simulated.
     """
     require_float64()
     shape = Partial(_CORRELATIONS[require_choice("correlation", correlation, _CORRELATIONS)])
@@ -92,6 +98,14 @@ def gaussian_field(
         raise ValueError(
             f"The mean fits {design.parts.response.label!r} exactly, so there is no field."
         )
+    if score != scores.log:  # so that wild values do not choose the start
+        limit = _CLIPPED * robust_spread(residuals)
+        middle = np.median(residuals)
+        beta = design.least_squares(
+            rows["y"] - residuals + np.clip(residuals, middle - limit, middle + limit)
+        )
+        residuals = np.clip(residuals - middle, -limit, limit)
+        variance = residuals.var()
     # Start at the range that gives the pairs their mean correlation.
     near = np.clip(residuals[pairs.rows].prod(axis=1).mean() / variance, 0.1, 0.9)
     init = {"sigma2": positive(variance), "range": positive(-gaps.mean() / np.log(near))}
@@ -100,6 +114,7 @@ def gaussian_field(
     model = PairModel(
         title=f"Gaussian field of {response} ({correlation}, pairs within {distance:.4g})",
         loss=Partial(_loss, shape),
+        distribution=Partial(_distribution, shape),
         sampler=Partial(_sample, shape) if is_small else None,
         exact=Exact(Partial(_exact, shape), Partial(_ratio, shape)) if is_small else None,
         columns={"place": places, "cluster": codes},
@@ -108,7 +123,7 @@ def gaussian_field(
             np.sqrt(params["sigma2"] + params.get("nugget", 0))
         ),
     )
-    return model.fit(design, beta, pairs, information)
+    return model.fit(design, beta, pairs, information, score)
 
 
 def _usual_distance(places: NDArray, codes: NDArray) -> float:
@@ -123,6 +138,11 @@ def _moments(shape: Function, theta: Array, row: PyTree, other: PyTree) -> tuple
     axes = range(row["place"].shape[-1])
     squares = sum((row["place"][..., axis] - other["place"][..., axis]) ** 2 for axis in axes)
     return sigma2 + sum(nugget), sigma2 * shape(jnp.sqrt(squares) / reach)
+
+
+def _distribution(shape: Function, theta: Array, row: PyTree, other: PyTree) -> MultivariateNormal:
+    means = jnp.stack([linear_predictor(theta, row), linear_predictor(theta, other)])
+    return normal_pair(means, *_moments(shape, theta, row, other))
 
 
 def _loss(shape: Function, theta: Array, pair: tuple[PyTree, PyTree]) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from jaxrob import scores
 from jaxrob.checks import ConvergenceWarning, FitError, warn
 from jaxrob.inference.kernels.expectation import Exact
 from jaxrob.inference.kernels.kernel import Solved
@@ -17,7 +18,8 @@ from jaxrob.inference.kernels.loss import Loss
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.result import Fit
-from jaxrob.inference.setup.assembly import pairs_of, with_information
+from jaxrob.inference.setup.assembly import examples_of, pairs_of, with_information
+from jaxrob.inference.setup.paired import pair_losses
 from jaxrob.inference.setup.solving import FitParts, solve
 from jaxrob.inference.setup.source import Source
 from jaxrob.inference.setup.user_functions import ExactFunction
@@ -30,6 +32,7 @@ from jaxrob.linear.whitened import WhitenedDesign
 from jaxrob.parameters import BoundedStart
 from jaxrob.results.generation import Replication
 from jaxrob.results.uncertainty import Uncertainty
+from jaxrob.scores.rules import Rule
 from jaxrob.tables.pairs import PairList
 
 # From the fitted values of a model's other parameters, by name.
@@ -157,7 +160,8 @@ class PairModel(NamedTuple):
     """A pairwise likelihood with a linear predictor. Its rows are "real" unless they pad."""
 
     title: str
-    loss: Function
+    loss: Function  # of the likelihood
+    distribution: Function  # of θ and two rows, for any other rule
     sampler: Function | None
     exact: Exact | None
     columns: dict[str, NDArray]  # that its rows have, beside those of the design
@@ -170,6 +174,7 @@ class PairModel(NamedTuple):
         beta: NDArray,
         pairs: PairList,
         information: str | ExactFunction | None,
+        rule: Rule,
     ) -> PredictingFit:
         """From the start ``beta``."""
         observations = replace(design.observations, data=design.observations.data | self.columns)
@@ -179,6 +184,12 @@ class PairModel(NamedTuple):
         space, start = design.parameters(beta, self.init)
         has_leverage = bool(np.bincount(observations.codes, design.leverages).max() > _DECISIVE)
         objective = SumOfLosses(space, units, self.sampler, Loss(self.loss), self.exact)
-        settled = with_information(objective, information, has_leverage)
-        solution = solve(settled, start, Source(self.title, observations))
+        source = Source(self.title, observations)
+        if rule != scores.log:
+            examples = examples_of(space, replace(observations, data=units.data))
+            loss, _ = pair_losses(self.distribution, rule, "y", *examples)
+            objective = replace(objective, loss=loss, known=None, pilot=objective.loss)
+            title = f"{self.title}: {getattr(rule, '__name__', repr(rule))}"
+            source = Source(title, observations, rule=rule, loss=loss.function)
+        solution = solve(with_information(objective, information, has_leverage), start, source)
         return PredictingFit(solution, design, self.response_of)

@@ -1,6 +1,8 @@
 """The multivariate probit model, by pairwise likelihood."""
 
+from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,9 @@ from jax import Array
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
+from jaxrob import scores
 from jaxrob.checks import require_choice
+from jaxrob.families import Distribution
 from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.setup.user_functions import ExactFunction
 from jaxrob.linear.left_sides import LeftSide
@@ -21,6 +25,7 @@ from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.bivariate import bivariate_normal_logcdf
 from jaxrob.numerics.precision import require_float64
 from jaxrob.parameters import BoundedStart, between
+from jaxrob.scores.rules import Rule
 from jaxrob.tables.columns import ColumnLike, Table, TableLike
 from jaxrob.tables.groups import Grouping
 from jaxrob.tables.pairs import choose_pairs
@@ -42,6 +47,7 @@ def pairwise_probit(
     pair_weights: str | None = None,
     weights: ColumnLike = None,
     information: str | ExactFunction | None = "empirical",
+    score: Rule = scores.log,
 ) -> PredictingFit:
     """Binary responses with P(Y = 1, Y′ = 1) = Φ₂(xᵀβ, x′ᵀβ; ρ) for each pair in a cluster.
 
@@ -56,6 +62,7 @@ def pairwise_probit(
         pair_weights: "size" weighs the pairs of a cluster of m rows by 1/(m − 1).
         weights: Case weights, the same for each row of a cluster.
         information: "empirical"; "outer", which takes K from the pairs' scores; or "expected".
+        score: A rule for each pair's four outcomes, such as ``scores.tsallis(1.3)``.
     """
     require_float64()
     require_choice("correlation", correlation, _STRUCTURES)
@@ -89,6 +96,7 @@ def pairwise_probit(
     model = PairModel(
         title=f"Pairwise probit of {design.parts.response.label} ({correlation})",
         loss=Partial(_loss, rho_of),
+        distribution=Partial(_distribution, rho_of),
         sampler=Partial(_sample, latent),
         exact=None,
         columns=columns,
@@ -97,7 +105,7 @@ def pairwise_probit(
     )
 
     def fit(design: WhitenedDesign) -> PredictingFit:
-        return model.fit(design, design.least_squares(linearised), pairs, information)
+        return model.fit(design, design.least_squares(linearised), pairs, information, score)
 
     return allowing_separation(fit, design, 2 * y - 1)
 
@@ -141,12 +149,32 @@ def _unstructured_init(occasions: Grouping, rows: NDArray) -> dict[str, BoundedS
     return init
 
 
+@dataclass(frozen=True)
+class _BinaryPair(Distribution):
+    """Whether each of two correlated normals is above zero."""
+
+    means: tuple[Array, Array]
+    rho: Array
+    is_discrete: ClassVar[bool] = True
+    is_multivariate: ClassVar[bool] = True
+
+    def log_prob(self, y: Any) -> Array:
+        signs = [jnp.select([one == 1, one == 0], [1.0, -1.0], jnp.nan) for one in y]
+        h, k = (sign * mean for sign, mean in zip(signs, self.means, strict=True))
+        return bivariate_normal_logcdf(h, k, signs[0] * signs[1] * self.rho)
+
+    def quadrature(self) -> tuple[Array, Array]:
+        outcomes = jnp.array([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]])
+        return outcomes, jnp.exp(jax.vmap(self.log_prob)(outcomes))
+
+
+def _distribution(rho_of: Function, theta: Array, row: PyTree, other: PyTree) -> _BinaryPair:
+    means = linear_predictor(theta, row), linear_predictor(theta, other)
+    return _BinaryPair(means, rho_of(theta[len(row["x"]) :], row, other))
+
+
 def _loss(rho_of: Function, theta: Array, pair: tuple[PyTree, PyTree]) -> Array:
-    row, other = pair
-    signs = [jnp.select([r["y"] == 1, r["y"] == 0], [1.0, -1.0], jnp.nan) for r in pair]
-    h, k = (sign * linear_predictor(theta, r) for sign, r in zip(signs, pair, strict=True))
-    rho = rho_of(theta[len(row["x"]) :], row, other)
-    return -bivariate_normal_logcdf(h, k, signs[0] * signs[1] * rho)
+    return -_distribution(rho_of, theta, *pair).log_prob([row["y"] for row in pair])
 
 
 def _sample(latent: Function, key: Array, theta: Array, rows: PyTree) -> Array:

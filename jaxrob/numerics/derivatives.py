@@ -47,3 +47,25 @@ def _narrow_jvp(function: Callable[..., Array], numbers: Any, changes: Any) -> t
 
 
 _narrow.defjvp(_narrow_jvp, symbolic_zeros=True)
+
+
+def frozen(function: Callable[[Array], Array], example: Array) -> Callable[[Array], Array]:
+    """``function``, with no derivative in what it reads from outside. It is traced only once."""
+    return _with_outer_values(function, example, jax.lax.stop_gradient)
+
+
+def frozen_where(condition: Array, function: Callable[[Array], Array], point: Array) -> Array:
+    """``function(point)``, with no derivative if the condition holds, even where that is NaN."""
+
+    def gated(value: Array) -> Array:
+        return jnp.where(condition, jax.lax.stop_gradient(value), value)
+
+    return _with_outer_values(function, point, gated)(gated(point))
+
+
+def _with_outer_values(
+    function: Callable[[Array], Array], example: Array, change: Callable[[Array], Array]
+) -> Callable[[Array], Array]:
+    closed = jax.make_jaxpr(lambda at: function(at))(example)
+    outer = [change(v) if isinstance(v, jax.core.Tracer) else v for v in closed.consts]
+    return lambda at: jax.core.eval_jaxpr(closed.jaxpr, outer, at)[0]

@@ -38,7 +38,7 @@ _LEAST_RUNNING_STEP = 0.1  # Newton's step is 1/k, where the sum falls like the 
 _STEPS_BACK = 2 * _MOST_QUIET_STEPS  # from there a slope shows again, which may lead back inside
 
 # How far to step.
-_LONGEST_BOUNDED_STEP = 2.0  # on a log or logit scale; more could leap to a collapsed scale
+LONGEST_BOUNDED_STEP = 2.0  # on a log or logit scale; more could leap to a collapsed scale
 _ARMIJO = 1e-4  # the customary share of its promise that a step has to keep
 _OUTRUNS = 0.6  # a quadratic falls by half of the gain, so more shows that steps are too short
 _SAME_WAY = 0.7  # the least part of the last step that the next must repeat to be lengthened
@@ -151,7 +151,7 @@ def minimise(
 
         fall = state.found.value - here.value
         lags = ~is_quiet & _lags(state, step, fall)
-        longest = _LONGEST_BOUNDED_STEP / jnp.max(jnp.abs(step.move) * bounded)
+        longest = LONGEST_BOUNDED_STEP / jnp.max(jnp.abs(step.move) * bounded)
         taken = _State(
             found=Minimum(point, here.value, first_that_holds(endings, Status.OUT_OF_STEPS)),
             step=step,

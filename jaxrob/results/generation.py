@@ -28,6 +28,7 @@ class Generator(NamedTuple):
     deviations: Callable[[Array], dict[str, Array]]
     groups: dict[str, NDArray]  # each row's code, by level
     is_discrete: bool = False
+    labels: list[str] | None = None  # of the elements, where a matrix has some that only repeat
 
 
 class Remainder(NamedTuple):

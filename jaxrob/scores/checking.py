@@ -19,6 +19,8 @@ from jaxrob.numerics.tracing import Traced, trace
 from jaxrob.report.summary import Summarised, Summary
 from jaxrob.scores.rules import Rule, log
 
+_ROUNDING = 1e-6  # of the quadrature, in a K with a unit diagonal
+
 
 @dataclass(frozen=True, repr=False)
 class RuleCheck(Summarised):
@@ -60,10 +62,19 @@ def check(rule: Rule, family: Callable[..., Any] | None = None, **parameters: fl
         return jax.vmap(lambda y: jax.grad(lambda at: rule(distribution(at), y))(theta))(values)
 
     def evidence(theta: Array) -> tuple[Array, ...]:
-        values, masses = distribution(theta).quadrature()
-        sensitivity = jax.jacfwd(lambda at: masses @ scores(rule, at, values))(theta)
+        """K comes from moving the distribution, which minds no kink or jump in the rule."""
+
+        def score(y: Array) -> Array:
+            return scores(rule, theta, y[None])[0]
+
+        def masses_at(at: Array) -> tuple[Array, tuple[Array, Array]]:
+            values, masses = distribution(at).quadrature_for(score)
+            return masses, (values, masses)
+
+        slopes, (values, masses) = jax.jacfwd(masses_at, has_aux=True)(theta)
+        own = scores(rule, theta, values)
         far = scores(rule, theta, distribution(theta).probes())
-        return masses, scores(rule, theta, values), scores(log, theta, values), sensitivity, far
+        return masses, own, scores(log, theta, values), -own.T @ slopes, far
 
     theta = jnp.array(list(parameters.values()), float)
     masses, own, likelihood, sensitivity, far = jax.device_get(
@@ -72,7 +83,9 @@ def check(rule: Rule, family: Callable[..., Any] | None = None, **parameters: fl
     if not np.isfinite(own).all():
         raise ValueError("The rule's gradient is not finite under this distribution.")
     variability = masses * own.T @ own
-    naive = np.linalg.pinv(sensitivity)
+    # A rule may have no say in a parameter, as one for a location has none in a scale.
+    has_say = np.diag(variability) > 0
+    naive = np.linalg.pinv(sensitivity * has_say)
     variances = np.diag(naive @ variability @ naive) + TINIEST
     bias = masses @ own / np.sqrt(np.diag(variability) + TINIEST)
     table = pd.DataFrame(
@@ -84,8 +97,17 @@ def check(rule: Rule, family: Callable[..., Any] | None = None, **parameters: fl
         list(parameters),
     )
     unbiased = bool(np.abs(bias).max() < 1e-4)
-    proper = unbiased and bool(np.linalg.eigvalsh(sensitivity)[0] > 0)
-    return RuleCheck(unbiased, proper, bool(np.isfinite(table.iloc[:, -1]).all()), table)
+    proper = unbiased and bool(_is_positive(sensitivity[np.ix_(has_say, has_say)]))
+    bounded = bool(np.isfinite(table.iloc[has_say, -1]).all())
+    table.iloc[~has_say, 1:] = np.nan
+    return RuleCheck(unbiased, proper, bounded, table)
+
+
+def _is_positive(sensitivity: NDArray) -> bool:
+    if not sensitivity.size or (np.diag(sensitivity) <= 0).any():
+        return False
+    scales = np.diag(sensitivity) ** -0.5
+    return bool(np.linalg.eigvalsh(scales * sensitivity * scales[:, None])[0] > _ROUNDING)
 
 
 @compiled()

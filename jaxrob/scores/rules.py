@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,17 @@ from jaxrob.numerics.arrays import AnyArray
 from jaxrob.numerics.derivatives import through_scalars
 from jaxrob.numerics.ranges import Range
 
-Rule = Callable[[Any, Array], Array]
+Rule = Callable[..., Array]  # of a distribution and a value, and perhaps of the row too
 
 _NEARLY_LOG = 1.01
 
 
 class BuiltIn(ABC):
-    """A rule that is a pytree, and that shifting a distribution and its value does not change."""
+    """A rule that is a pytree."""
+
+    has_kinks: ClassVar[bool] = False  # whether its slope jumps as the parameters move...
+    has_jumps: ClassVar[bool] = False  # ...or only as the value does
+    ignores_shifts: ClassVar[bool] = True  # of a distribution and its value together
 
     @property
     def constant(self) -> float:
@@ -53,6 +57,8 @@ class Crps(BuiltIn):
     """The continuous ranked probability score, ∫(F(t) − 1{y ≤ t})² dt = E|Y − y| − ½E|Y − Y′|."""
 
     def varying(self, distribution: Any, y: Array) -> Array:
+        if getattr(distribution, "is_multivariate", False):
+            raise ValueError("The CRPS needs a response of one number. Use scores.energy.")
         distance = through_scalars(type(distribution).mean_distance, distribution, y)
         return distance - distribution.mean_difference() / 2
 

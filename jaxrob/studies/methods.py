@@ -9,7 +9,8 @@ from jax import Array
 
 from jaxrob.checks import require_choice
 from jaxrob.numerics.arrays import PyTree
-from jaxrob.parameters import Space
+from jaxrob.parameters import Space, flattened_names
+from jaxrob.parameters.space import Block
 from jaxrob.results.answers import Answers
 
 # From a data set to a fit, or to another result that names targets.
@@ -130,6 +131,7 @@ def value_of(target: Any, params: dict[str, Any]) -> Any:
 
 def elements(params: dict[str, Any]) -> dict[str, Any]:
     """Each number among the parameters, by its label."""
-    shapes = tuple((name, jnp.shape(value)) for name, value in params.items())
+    params = flattened_names(params)
+    blocks = tuple(Block((name,), jnp.shape(value)) for name, value in params.items())
     numbers = (number for value in params.values() for number in value.ravel())
-    return dict(zip(Space(shapes, (), ()).labels, numbers, strict=True))
+    return dict(zip(Space(blocks, (), ()).labels, numbers, strict=True))

@@ -107,7 +107,8 @@ def run(
 def _ask(
     targets: Any, generator: Generator, null: Mapping[str, float], level: float | None
 ) -> Question:
-    targets = [targets] if isinstance(targets, str) else targets or list(elements(generator.truth))
+    every = generator.labels or list(elements(generator.truth))
+    targets = [targets] if isinstance(targets, str) else targets or every
     targets = dict(targets) if isinstance(targets, Mapping) else {name: name for name in targets}
     truth = {label: float(value_of(target, generator.truth)) for label, target in targets.items()}
     for label in null:

@@ -286,3 +286,11 @@ def _not_numbers(name: str, values: pd.Index) -> str:
         f"Column {name!r} holds text or categories, such as {example!r}, where numbers are needed. "
         "Convert it, for example with pandas.to_numeric."
     )
+
+
+def read_new_rows(data: TableLike, names: list[str]) -> Table:
+    """The columns of other data that a fit read."""
+    available = column_names(data)
+    for name in names:
+        require_column(name, available, "The formula")
+    return read_table(data, names)

@@ -1,12 +1,13 @@
 """Data whose first axis runs over independent units, as the arrays that a user's function reads."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from jaxrob.tables.columns import (
@@ -14,9 +15,11 @@ from jaxrob.tables.columns import (
     Table,
     TableLike,
     column_names,
+    read_new_rows,
     read_table,
     read_weighted,
     require_column,
+    row_labels,
 )
 from jaxrob.tables.groups import Grouping
 
@@ -31,6 +34,7 @@ class Observations:
     weights: NDArray
     table: Table
     clusters: Grouping | None = None
+    stacked: tuple[str, ...] = ()  # the columns of a response that has several
 
     @property
     def has_covariates(self) -> bool:
@@ -72,7 +76,7 @@ def read_observations(
     data: TableLike,
     weights: ColumnLike,
     reader: Callable[[Any], Any],
-    response: str | None = None,
+    response: str | Sequence[str] | None = None,
     cluster: ColumnLike = None,
 ) -> Observations:
     """Keep the columns that ``reader(row)`` reads, and the rows that miss none of them."""
@@ -82,8 +86,11 @@ def read_observations(
             f"data is an array, so it has no column {response!r}. Give {{{response!r}: data}}."
         )
     columns = {_ARRAY: data} if is_array else data
-    if response is not None:
-        require_column(response, column_names(data), "response=")
+    responses = [response] if isinstance(response, str) else list(response or ())
+    if response is not None and not 0 < len(responses) == len(set(responses)):
+        raise ValueError(f"response is {response!r}. Give a column's name, or several that differ.")
+    for name in responses:
+        require_column(name, column_names(data), "response=")
 
     def record(whole: bool) -> _Recorder:
         row = _Recorder(columns, whole)
@@ -99,12 +106,21 @@ def read_observations(
     except TypeError, IndexError:
         # The function may index with a column, or do logic on it.
         row = record(whole=True)
-    names = [*row.read, *([] if response is None else [response])]
+    names = [*row.read, *responses]
     if not names:
         raise ValueError("Your function reads no column of the data. Read one, like row['y'].")
     table, case_weights, clusters = read_clustered(columns, names, weights, cluster)
-    arrays = {name: _numbers(table, name, row.whole and name != response) for name in names}
-    return Observations(arrays[_ARRAY] if is_array else arrays, case_weights, table, clusters)
+    arrays = {name: _numbers(table, name, row.whole and name not in responses) for name in names}
+    stacked = () if isinstance(response, str) else tuple(responses)
+    if stacked:
+        arrays = {name: arrays[name] for name in row.read} | _stack(table, stacked)
+    data = arrays[_ARRAY] if is_array else arrays
+    return Observations(data, case_weights, table, clusters, stacked)
+
+
+def response_key(response: str | Sequence[str]) -> str:
+    """Under which the rows have it."""
+    return response if isinstance(response, str) else f"({', '.join(map(str, response))})"
 
 
 def read_matrix(matrix: Any) -> Observations:
@@ -135,13 +151,30 @@ def read_like(data: TableLike, fitted: Observations) -> Observations:
     """The columns of other data that ``fitted`` has, with the same types."""
     old = fitted.data if isinstance(fitted.data, dict) else {_ARRAY: fitted.data}
     columns = {_ARRAY: data} if _is_array(data) else data
-    for name in old:
+    plain = {name: column for name, column in old.items() if name != response_key(fitted.stacked)}
+    for name in [*plain, *fitted.stacked]:
         require_column(name, column_names(columns), "The fit")
-    table = read_table(columns, list(old))
-    arrays = {name: table.numbers(name).astype(column.dtype) for name, column in old.items()}
+    table = read_table(columns, [*plain, *fitted.stacked])
+    arrays = {name: table.numbers(name).astype(column.dtype) for name, column in plain.items()}
+    arrays |= _stack(table, fitted.stacked) if fitted.stacked else {}
     return Observations(
-        arrays if old is fitted.data else arrays[_ARRAY], np.ones(len(table)), table
+        arrays if isinstance(fitted.data, dict) else arrays[_ARRAY], np.ones(len(table)), table
     )
+
+
+def read_covariates(
+    data: TableLike, fitted: Observations, response: str
+) -> tuple[dict[str, NDArray], NDArray, pd.Index]:
+    """Rows to predict, with a stand-in response; which of ``data`` they are; and its labels."""
+    old = {name: column for name, column in fitted.data.items() if name != response}
+    table = read_new_rows(data, list(old))
+    rows = {name: table.numbers(name).astype(column.dtype) for name, column in old.items()}
+    rows[response] = np.repeat(fitted.data[response][:1], len(table), axis=0)
+    return rows, table.kept, row_labels(data, len(table.kept))
+
+
+def _stack(table: Table, names: tuple[str, ...]) -> dict[str, NDArray]:
+    return {response_key(names): np.column_stack([table.numbers(name) for name in names])}
 
 
 def _is_array(data: TableLike) -> bool:

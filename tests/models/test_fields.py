@@ -98,12 +98,14 @@ def test_a_profile_goes_on_where_another_parameter_reaches_its_edge():
     data["y"] = rng.normal(size=30)[data.g] + rng.normal(size=(30, 4)).cumsum(axis=1).ravel() / 2
     data["y"] += rng.normal(size=120) / 2
     fit = models.gaussian_field(
-        "y ~ 1", data, coordinates="t", cluster="g", nugget=True, distance=3
+        "y ~ 1", data, coordinates="t", cluster="g", nugget=True, distance=2
     )
     small = fit.params["sigma2"] / 4
 
     # There the pairs are those of an equicorrelated model, whose loss SciPy can minimise.
-    first, second = data.y.to_numpy().reshape(30, 4)[:, np.triu_indices(4, 1)].transpose(1, 0, 2)
+    first, second = (
+        data.y.to_numpy().reshape(30, 4)[:, composite.within_lag(4, 2).T].transpose(1, 0, 2)
+    )
     pairs = np.column_stack([first.ravel(), second.ravel()])
 
     def on_edge(free):

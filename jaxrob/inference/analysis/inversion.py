@@ -12,6 +12,7 @@ lazy from scipy.special import chdtri
 
 from jaxrob.checks import FitError, ProfileWarning, warn
 from jaxrob.inference.kernels.kernel import Solved
+from jaxrob.numerics.ranges import Range
 from jaxrob.parameters import Space
 
 _LONGEST_BOUNDED = 25.0  # on a log or logit scale, beyond which a value is on its bound
@@ -43,23 +44,27 @@ class Inversion:
     def _positions(self) -> NDArray:
         return np.array([self.space.position(name) for name in self.names])
 
-    @property
+    @functools.cached_property
+    def _range(self) -> Range:
+        return self.space.ranges_at(self._positions)
+
+    @functools.cached_property
     def _eta(self) -> NDArray:
-        return self.space.reported(np.array(self.solved.eta))
+        estimates = self.space.reported(np.array(self.solved.theta))
+        return self._range.to_line(estimates[self._positions])
 
     def _covariance(self) -> NDArray:
         """Of the unconstrained values, by the delta method."""
-        space = self.space
-        moved = space.constrain(self._eta + _DERIVATIVE_STEP * space.bounded)
-        slopes = np.where(space.bounded, (moved - space.constrain(self._eta)) / _DERIVATIVE_STEP, 1)
-        contrasts = (np.asarray(space.contrasts) / slopes[:, None])[self._positions]
+        is_bounded = self._range.is_bounded
+        change = self._point(_DERIVATIVE_STEP * is_bounded) - self._point(0.0 * is_bounded)
+        slopes = np.where(is_bounded, change / _DERIVATIVE_STEP, 1)
+        contrasts = np.asarray(self.space.contrasts(self.solved.theta))[self._positions]
+        contrasts /= slopes[:, None]
         return contrasts @ np.asarray(self.solved.covariance) @ contrasts.T
 
     def _point(self, step: NDArray) -> NDArray:
-        moved = self._eta
-        moved[self._positions] += step
         with np.errstate(over="ignore"):
-            return self.space.constrain(moved)[self._positions]
+            return self._range.from_line(self._eta + step)
 
     def _excess(self, reach: float, step: NDArray) -> float:
         """Of the evidence over the level, on the normal scale, where it is nearly linear."""
@@ -73,7 +78,7 @@ class Inversion:
     def _crossing(self, step: NDArray) -> NDArray:
         inner = 0.0
         for reach in _REACHES:
-            if np.abs(reach * step * self.space.bounded[self._positions]).max() > _LONGEST_BOUNDED:
+            if np.abs(reach * step * self._range.is_bounded).max() > _LONGEST_BOUNDED:
                 break
             if self._excess(reach, step) > 0:
                 found = brentq(self._excess, inner, reach, args=(step,), xtol=_TOLERANCE)

@@ -128,11 +128,11 @@ def _first_order_change(shared: tuple[Objective, Solved], outcomes: PyTree) -> A
     objective, solved = shared
     drawn = objective.units.with_outcomes(outcomes)
     score = drawn.weights @ objective.scores_of(drawn, solved.theta)
-    return objective.space.reported(solved.moves(score))
+    return solved.moves(score) @ objective.space.contrasts(solved.theta).T
 
 
 @compiled()
 def _cluster_changes(objective: Objective, solved: Solved) -> tuple[Array, Array]:
     """How one copy of each cluster moves the estimate, and how often it counts."""
     scores, counts = objective.units.by_cluster(objective.scores_of(objective.units, solved.theta))
-    return objective.space.reported(solved.moves(scores)), counts
+    return solved.moves(scores) @ objective.space.contrasts(solved.theta).T, counts

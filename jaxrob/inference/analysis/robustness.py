@@ -50,7 +50,8 @@ class Robustness:
         rows, index = self._rows(data)
         changes = np.array(_influence(self.objective, self.solved, rows))[: len(index)]
         space = self.objective.space
-        return pd.DataFrame(space.reported(changes), index, space.labels)
+        contrasts = np.asarray(space.contrasts(self.solved.theta))
+        return pd.DataFrame(changes @ contrasts.T, index, space.labels)
 
     def root_influence(self, pivot: Pivot, value: float, data: TableLike) -> pd.Series:
         """The influence function of the pivot at ψ = ``value``."""

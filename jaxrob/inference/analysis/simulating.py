@@ -33,7 +33,10 @@ def simulate(
     rows = len(observations.table)
     if objective.sampler is None:
         if objective.units.response is not None:
-            raise ValueError("The model's distribution has no sample(key) method. Give it one.")
+            raise ValueError(
+                "The fit has no distribution with a sample(key) method. Give its model one, or use "
+                "bootstrap()."
+            )
         if params is not None or np.ptp(observations.weights) or observations.clusters is not None:
             raise ValueError(
                 "Simulating with params=, case weights or clusters needs a sampler. Fit with "
@@ -86,7 +89,9 @@ def generator(
         return dict.fromkeys([ROW, *groups], draw(key) - centre())
 
     truth = objective.space.for_users(at)
-    return Generator(truth, draw, deviations, groups, bool(traits and traits.is_discrete))
+    is_discrete = bool(traits and traits.is_discrete)
+    labels = objective.space.labels if objective.space.has_structures else None
+    return Generator(truth, draw, deviations, groups, is_discrete, labels)
 
 
 def _draw(shared: tuple[Objective, Array, Array], index: Array) -> PyTree:

@@ -101,5 +101,7 @@ def _influences(objective: Objective, solved: Solved, interest: Interest) -> Arr
     equations = Equations.of(objective)
     combinations, curvature = equations.best_combinations(solved.theta)
     values, counts = equations.values(solved.theta)
-    influences = values @ combinations @ interest.picked(scaled_inverse(curvature)).T
+    influences = (
+        values @ combinations @ scaled_inverse(curvature) @ interest.contrasts(solved.theta).T
+    )
     return influences - counts @ influences / jnp.sum(counts)

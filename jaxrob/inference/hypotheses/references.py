@@ -82,14 +82,14 @@ def _against_f(
         scale = jnp.sum(weights) / jnp.sum(weights**2)
         statistic = statistic * scale
         df = jax.lax.stop_gradient(jnp.sum(weights) * scale)
-    contrasts = interest.picked(jnp.eye(len(solved.theta)))
+    contrasts = interest.contrasts(solved.theta)
     if len(contrasts) > 1:
         student = uncertainty.jointly(contrasts, kind)
         square = student.squared(student.factor**2 * statistic, kind)
     else:  # as its confidence distribution has it, which tells the two sides apart
-        estimate = objective.space.reported(solved.theta)[interest.positions]
+        estimate = interest.reported(objective.space, solved.theta)
         root = jnp.sign(estimate - null)[0] * jnp.sqrt(statistic + TINIEST)
-        contrast = jnp.asarray(objective.space.contrasts)[interest.positions]
+        contrast = jax.jacfwd(interest.reported, 1)(objective.space, solved.theta)
         student = uncertainty.student(contrast, kind)
         square = student.t(root, kind) ** 2
     return f_tail(square / df, df, student.df), jnp.asarray(student.df)
@@ -110,7 +110,7 @@ def _bootstrap(null: Null, procedure: Procedure, key: Array) -> tuple[Array, Arr
         objective = objective.holding(*matrices)
         observed = null.value(statistic, "null")
     start = null.constrained(statistic, at).eta if objective.can_draw else null.solved.eta
-    shared = jax.lax.stop_gradient((objective, start, null.positions, key))
+    shared = jax.lax.stop_gradient((objective, start, null.fixed, key))
     draws = run_batch(_replicate(statistic, at), shared, np.arange(procedure.draws))
     return observed.statistic, draws
 
@@ -128,13 +128,13 @@ def _share_beyond(statistic: Array, draws: Array) -> tuple[Array, Array]:
 def _replicate(statistic: str, at: str) -> Callable[..., Array]:
     """The statistic of a draw at ``start``, or of a resample, for the null that is true of it."""
 
-    def replicate(shared: tuple[Objective, Array, Array, Array], index: Array) -> Array:
-        objective, start, positions, key = shared
+    def replicate(shared: tuple[Objective, Array, Interest, Array], index: Array) -> Array:
+        objective, start, fixed, key = shared
         theta = objective.space.constrain(start)
         key = jax.random.fold_in(key, index)
         drawn = objective.redrawn(key, theta) if objective.can_draw else objective.resampled(key)
-        values = objective.space.reported(theta)[positions]
-        null = Null(drawn, kernel.fit(drawn, start, thorough=True), positions, values)
+        values = fixed.reported(objective.space, theta)
+        null = Null(drawn, kernel.fit(drawn, start, thorough=True), fixed, values)
         return null.value(statistic, at).statistic
 
     return replicate

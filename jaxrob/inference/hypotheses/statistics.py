@@ -59,7 +59,7 @@ class Constrained(NamedTuple):
     eta: Array
     theta: Array
     ratio: Array  # NaN if there is no minimum
-    slope: Array  # of the loss, in the fixed parameters
+    slope: Array  # of the loss
     last_value: Array  # the loss under the null itself
 
 
@@ -73,25 +73,27 @@ class _Constraints(NamedTuple):
 
 @dataclass(frozen=True)
 class Null:
-    """A fit, and values for the parameters at ``positions``. Its statistics share their parts."""
+    """A fit, and values for an interest. Its statistics share their parts."""
 
     objective: Objective
     solved: Solved
-    positions: NDArray | Array
+    fixed: Interest  # as the user sees it, with no rows
     values: NDArray | Array
     _parts: dict[Any, Any] = field(default_factory=dict)
 
     def value(self, statistic: str, at: str) -> Value:
         """One statistic, with K and J ``at`` the "estimate" or the "null"."""
         if statistic == "empirical":
-            return _plain(self._empirical_ratio(by_component=False), self.positions)
+            return _plain(self._empirical_ratio(by_component=False), self.values)
         information = self.information(statistic, at) if at == "null" else self.solved.information
         null = None if statistic == "wald" else self.constrained(statistic, at)
         components = None
         if null is not None and statistic.startswith("empirical"):
             components = self.component_variability(statistic, at)
             null = null._replace(ratio=self._empirical_ratio(by_component=True))
-        return _value(statistic, self.solved, self._constraints, null, information, components)
+        where = self.constrained(statistic, at).theta if at == "null" else self.solved.theta
+        parts = null, where, information, components
+        return _value(statistic, self.solved, self._constraints, *parts)
 
     @property
     def interest(self) -> Interest:
@@ -121,7 +123,7 @@ class Null:
         measure = Measure.RATIO
         if statistic == "score":
             measure = Measure.SCORE
-        elif statistic.endswith("invariant") or len(self.positions) == 1:
+        elif statistic.endswith("invariant") or len(self.values) == 1:
             measure = Measure.ADJUSTED
         return Along.of(measure, at == "estimate")
 
@@ -136,7 +138,7 @@ class Null:
 
     @functools.cached_property
     def _constraints(self) -> _Constraints:
-        return _constraints(self.objective.space, self.solved.theta, self.positions, self.values)
+        return _constraints(self.objective.space, self.solved.theta, self.fixed, self.values)
 
 
 information_at = compiled()(Solved.information_at)
@@ -144,10 +146,13 @@ _component_variability = compiled()(SumOfLosses.component_variability)
 
 
 @compiled()
-def _constraints(space: Space, theta: Array, positions: Array, values: Array) -> _Constraints:
-    target = space.unconstrain(space.reported(theta).at[positions].set(values))[positions]
+def _constraints(space: Space, theta: Array, fixed: Interest, values: Array) -> _Constraints:
+    if fixed.function is not None:
+        return _Constraints(fixed, values, values)
+    positions = fixed.positions
+    target = space.unconstrain(theta.at[positions].set(values))[positions]
     if space.basis is None:
-        return _Constraints(Interest(positions), values, target)
+        return _Constraints(fixed, values, target)
     # The same null in orthonormal contrasts, which rounding cannot confuse.
     axes, triangle = jnp.linalg.qr(jax.lax.stop_gradient(space.basis)[positions].T)
     values, target = jnp.linalg.solve(triangle.T, jnp.stack([values, target], axis=1)).T
@@ -159,7 +164,7 @@ def is_testable(solved: Solved, interest: Interest) -> Array:
     """Whether the clusters show the variance of each parameter, and outnumber them."""
     if solved.leverage is None:
         return jnp.array(True)
-    contrasts = interest.picked(jnp.eye(len(solved.theta)))
+    contrasts = interest.contrasts(solved.theta)
     return solved.leverage.shows(contrasts).all() & (solved.leverage.clusters > len(contrasts))
 
 
@@ -170,15 +175,15 @@ def _constrain(
     space = objective.space
     eta, value, walk = strongest_minimum(Profile(objective, solved, interest, along), target)
     ratio = 2 * jnp.maximum(value - solved.value, 0.0)
-    slope = interest.picked(objective.gradient(eta) / space.stretch(eta))
+    slope = objective.gradient(eta) / space.stretch(eta)
     last_value = jnp.where(walk.is_past_peak, walk.last.value, value)
     one_or_nan = jnp.where(walk.ended(Ending.ARRIVED), 1.0, jnp.nan)
     parts = space.constrain(eta), ratio, slope, last_value
     return Constrained(eta, *(one_or_nan * part for part in parts))
 
 
-def _plain(statistic: Array, positions: NDArray | Array) -> Value:
-    return Value(statistic, jnp.asarray(float(len(positions))))
+def _plain(statistic: Array, values: NDArray | Array) -> Value:
+    return Value(statistic, jnp.asarray(float(len(values))))
 
 
 @compiled("statistic")
@@ -187,28 +192,34 @@ def _value(
     solved: Solved,
     constraints: _Constraints,
     null: Constrained | None,
+    where: Array,
     information: Information,
     components: Array | None,
 ) -> Value:
-    """``components`` is M, for the statistics whose ratio is the components' empirical one."""
+    """The ``information`` is that at ``where``.
+
+    ``components`` is M, for the statistics whose ratio is the components' empirical one.
+    """
     interest = constraints.interest
+    contrasts = interest.contrasts(where)
 
     def block(matrix: Array) -> Array:
-        return interest.picked(interest.picked(matrix).T).T
+        return contrasts @ matrix @ contrasts.T
 
-    values = constraints.values if null is None else interest.picked(null.theta)
-    gap = interest.picked(solved.theta) - values
+    values = constraints.values if null is None else interest.values(null.theta)
+    gap = interest.values(solved.theta) - values
     naive = block(information.naive)
     sandwich = block(information.sandwich)
     if null is None:
-        value = _plain(gap @ scaled_inverse(sandwich) @ gap, interest.positions)
+        value = _plain(gap @ scaled_inverse(sandwich) @ gap, gap)
     else:
         # The ratio's own curvature is A⁻¹, and the empirical one's is Ã⁻¹.
         own = naive
         if components is not None:
             own = block(information._replace(variability=components).sandwich)
         name = statistic.removeprefix("empirical_")
-        value = _of_ratio(name, null.ratio, gap, naive @ null.slope, scaled_inverse(own), sandwich)
+        step = contrasts @ information.naive @ null.slope
+        value = _of_ratio(name, null.ratio, gap, step, scaled_inverse(own), sandwich)
     # An observed Hessian turns indefinite away from the estimate, and then never rejects.
     is_usable = solved.converged & information.has_positive_sensitivity
     is_usable &= is_testable(solved, interest)

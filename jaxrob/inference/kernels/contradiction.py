@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxrob.inference.kernels.leverage import ALONE, Leverage, leverage_of_rows
 from jaxrob.inference.kernels.locations import Expected, Hat, plausibility
-from jaxrob.inference.kernels.loss import Information, Loss
+from jaxrob.inference.kernels.loss import Loss
 from jaxrob.inference.kernels.units import Units
 from jaxrob.numerics.arrays import TINY
 
@@ -93,8 +93,8 @@ def _unevenness(excesses: Array, variances: Array, hat: Hat) -> tuple[Array, Arr
     return jnp.where(has_covariates, evidence, 0.0), jnp.sqrt(square)
 
 
-def shown_by_rows(loss: Loss, units: Units, theta: Array, retained: Array, hat: Hat) -> Information:
-    """The Hessian, and the scores' products with each scaled up for its leverage, as in HC2."""
+def shown_by_rows(loss: Loss, units: Units, theta: Array, retained: Array, hat: Hat) -> Array:
+    """J: the scores' products, with each scaled up for its leverage, as in HC2."""
     shown = 1 - hat.leverages * jnp.minimum(units.weights, 1.0) * retained
     is_lone = shown < ALONE
     growth = jnp.where(is_lone, 1.0, 1 / jnp.maximum(shown, ALONE))
@@ -107,5 +107,4 @@ def shown_by_rows(loss: Loss, units: Units, theta: Array, retained: Array, hat: 
     whitened = hat.whitening @ variability @ hat.whitening.T
     pooled = jnp.sum(whitened * others) / (jnp.trace(others) + TINY)
     to_scores = hat.whitening @ hat.products
-    variability += pooled * to_scores.T @ lone @ to_scores
-    return Information(loss.hessian(units, theta), variability)
+    return variability + pooled * to_scores.T @ lone @ to_scores

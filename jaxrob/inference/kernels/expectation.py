@@ -27,6 +27,7 @@ _FEWEST_DATA_SETS = 4
 _DEAR_TERMS = 1_000_000  # in a whole simulation, which then takes a tenth of a second or more
 _ROUGH_CLUSTERS = 512  # the same draws at two values of θ share most of their noise
 _TERMS_AT_ONCE = 4096  # that stay in the cache together
+_NUMBERS_DRAWN_AT_ONCE = 2**18  # which take 2 MB
 _DRAWS_PER_CONTROL = 32  # for each parameter; with fewer, control variates add noise
 
 
@@ -182,11 +183,21 @@ class Simulation(Expectation):
         if self.is_rough:
             count = min(count, _power_of_two(_ROUGH_CLUSTERS // len(units.counts)))
 
-        def of_draw(key: Array) -> tuple[PyTree, Array]:
-            drawn = units.with_outcomes(units.draw(self.sampler, key, theta))
+        def of_draw(outcomes: PyTree) -> tuple[PyTree, Array]:
+            drawn = units.with_outcomes(outcomes)
             return statistic(drawn, theta), drawn.weights @ loss.scores(drawn, theta)
 
-        values, scores = _in_batches(of_draw, jax.random.split(jax.random.key(0), count), terms)
+        def of_keys(keys: Array) -> tuple[PyTree, Array]:
+            """Many are drawn at once, since they may share a dear factorisation."""
+            outcomes = jax.vmap(lambda key: units.draw(self.sampler, key, theta))(keys)
+            return _in_batches(of_draw, outcomes, terms)
+
+        numbers = sum(leaf.size for leaf in jax.tree.leaves(units.outcomes))
+        at_once = largest_divisor(count, max(_NUMBERS_DRAWN_AT_ONCE // numbers, 1))
+        keys = jax.random.split(jax.random.key(0), count).reshape(-1, at_once)
+        values, scores = jax.tree.map(
+            lambda part: jax.lax.collapse(part, 0, 2), jax.lax.map(of_keys, keys)
+        )
         is_controlled = count >= _DRAWS_PER_CONTROL * len(theta)
         masses = _controlled(scores) if is_controlled else jnp.full(count, 1 / count)
         return jax.tree.map(lambda part: jnp.tensordot(masses, part, 1), values)

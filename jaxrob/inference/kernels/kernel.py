@@ -48,6 +48,7 @@ class Solved(NamedTuple):
     rough: Information | None = None  # of a small part of a dear simulation
     restriction: Array | None = None  # what a restricted score has taken off the value
     skews: Array | None = None  # of the parameters' scores, where few clusters give J
+    crossings: Array | None = None  # the number of rows behind a K from a window
 
     @property
     def converged(self) -> Array:
@@ -98,7 +99,7 @@ class Solved(NamedTuple):
         if self.status.ndim:  # an estimate that came out of vmap has more axes
             return jax.vmap(Solved.reported)(self, space)
         estimates = space.reported(self.theta)
-        errors = jnp.sqrt(self.variances(space.contrasts))
+        errors = jnp.sqrt(self.variances(space.contrasts(self.theta)))
         return choose(self.converged, (estimates, errors), (jnp.array(jnp.nan),) * 2)
 
     def information_at(self, objective: Objective, theta: Array) -> Information:
@@ -121,12 +122,13 @@ class Solved(NamedTuple):
         """How unsure the covariance is, from ``count`` clusters; None if it is taken as known."""
         sensitivity = self.information.sensitivity
         if objective.has_empirical_variability:
-            return FromClusters(count, sensitivity, self.covariance, self.leverage, self.skews)
+            parts = self.leverage, self.skews, self.crossings
+            return FromClusters(count, sensitivity, self.covariance, *parts)
         if self.small_sample is None:
             return None
         assert isinstance(objective, SumOfLosses)
-        parts = self.small_sample, self.covariance, sensitivity, self.contradiction
-        return FromModel(*parts, objective.is_restricted)
+        shown = self.small_sample, self.covariance, sensitivity, self.contradiction
+        return FromModel(*shown, objective.is_restricted)
 
 
 def _carried(matrix: Array, before: Array, after: Array) -> Array:
@@ -152,7 +154,7 @@ def fit(objective: Objective, start: Array, *, thorough: bool) -> Solved:
 
 def settle(objective: Objective, minimum: Array, status: Array) -> Solved:
     """All that follows from a minimum, with its derivatives."""
-    eta = implicit(objective.gradient, minimum)
+    eta = _with_derivative(objective, minimum)
     theta = objective.space.constrain(eta)
     retained = objective.retained(theta)
     information, leverage = objective.information_and_leverage(theta, retained)
@@ -172,11 +174,30 @@ def settle(objective: Objective, minimum: Array, status: Array) -> Solved:
     return solved._replace(status=jnp.where(is_code(status, Status.CONVERGED), fault, status))
 
 
+def _with_derivative(objective: Objective, minimum: Array) -> Array:
+    if not objective.has_kinks:
+        return implicit(objective.gradient, minimum)
+    # The Hessian may be zero, so K says how far the minimum moves.
+    fixed = jax.lax.stop_gradient(objective)
+    stretch = fixed.space.stretch(minimum)
+    theta = fixed.space.constrain(minimum)
+    sensitivity = (
+        fixed.information(theta, fixed.retained(theta)).sensitivity * stretch * stretch[:, None]
+    )
+
+    def equations(eta: Array) -> Array:
+        return sensitivity @ eta + objective.gradient(minimum)
+
+    return implicit(equations, minimum)
+
+
 def _with_small_sample(objective: SumOfLosses, solved: Solved) -> Solved:
     if objective.is_restricted:
         solved = solved._replace(restriction=jnp.sum(objective.exact_fits(solved.theta)))
     if objective.has_modelled_rows:
         return _with_residuals(objective, solved)
+    if objective.has_empirical_variability and objective.has_kinks:
+        return solved._replace(crossings=1 / jnp.mean(1 / objective.axes(solved.eta).crossings))
     if objective.has_empirical_variability and len(objective.units.counts) <= MOST_CLUSTERS:
         return solved._replace(skews=skews(objective, solved.eta, solved.information.naive))
     return solved
@@ -213,7 +234,10 @@ def _with_residuals(objective: SumOfLosses, solved: Solved) -> Solved:
         modelled = information
         information = jax.lax.cond(
             found.is_found,
-            lambda: shown_by_rows(objective.loss, rows, theta, solved.retained, hat),
+            lambda: Information(
+                objective.observed_sensitivity(theta),
+                shown_by_rows(objective.loss, rows, theta, solved.retained, hat),
+            ),
             lambda: modelled,
         )
     return solved._replace(

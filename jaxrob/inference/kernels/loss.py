@@ -1,6 +1,6 @@
 """A loss, and the sensitivity K and variability J that it shows on given units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -42,6 +42,7 @@ class Loss:
 
     function: Function
     components: Function | None = None  # the losses that add up to it, if it is composite
+    has_kinks: bool = field(default=False, metadata={"static": True})  # where the score jumps
 
     def terms(self, units: Units, theta: Array) -> Array:
         """The weighted losses."""
@@ -52,7 +53,7 @@ class Loss:
         return units.gradients(self.function, theta)
 
     def hessian(self, units: Units, theta: Array) -> Array:
-        """The observed K."""
+        """The observed K, less what any kinks add."""
         hessian = units.expansion(self.terms, theta).hessian
         return (hessian + hessian.T) / 2
 

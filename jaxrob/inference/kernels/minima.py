@@ -28,6 +28,7 @@ _TRIMMED = 4.0  # the deviance, of two spreads, from which a count adds no more 
 _LAST = 1e4
 _SAME_VALUE = 1e-9  # two minima whose values differ by this share are the same...
 _SAME_ROWS = 1e-5  # ...unless they fit other rows, as two can where a level has just two
+_PER_EXCLUDED = 4.0  # so that excluding a tenth of the rows must shrink the scale by a third
 _TIE_BREAK = 1e-4
 _NEARLY_AS_RESISTANT = 0.02  # in the logarithm of the scale
 
@@ -67,6 +68,10 @@ class Candidate(NamedTuple):
             typical = (rows.frequencies * typicality) @ capped / jnp.sum(counts)
             misfit = counts @ misfits / jnp.sum(counts) + _TIE_BREAK * typical
 
+        if objective.density.may_exclude:
+            # A support that ends inside the data makes small minima, whose rows all look close.
+            is_excluded = ~jnp.isfinite(rows.each(objective.density.log_density, theta))
+            misfit += _PER_EXCLUDED * jnp.sum(samples @ is_excluded) / jnp.sum(counts)
         fits_most = jnp.all(2 * central >= counts + coefficients + 1)
         fits_half = jnp.all(2 * central >= counts)
         is_candidate = (fits_most | (fits_half & end.converged)) & jnp.isfinite(misfit + end.value)

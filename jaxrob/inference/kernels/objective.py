@@ -1,8 +1,9 @@
 """What the engine minimises. Every profile and statistic is written for this one interface."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jaxrob.inference.kernels.leverage import Leverage
 from jaxrob.inference.kernels.loss import Information
 from jaxrob.inference.kernels.units import Function, Units
 from jaxrob.numerics.arrays import PyTree
-from jaxrob.numerics.newton import Minimum, Quadratic, expand
+from jaxrob.numerics.newton import Minimum, Quadratic, expand, minimise
 from jaxrob.parameters import Space
 from jaxrob.status import Status
 
@@ -71,6 +72,15 @@ class Objective(ABC):
     def is_simulated(self) -> bool:
         """Whether K comes from the sampler."""
         return False
+
+    @property
+    def has_kinks(self) -> bool:
+        """Whether the slope of the sum jumps."""
+        return False
+
+    def minimise(self, terms: Callable[[Array], Array], start: Array, **options: Any) -> Minimum:
+        """For its own terms or some like them, with the options of Newton's method."""
+        return minimise(terms, start, bounded=self.space.bounded, **options)
 
     @property
     def unnamed(self) -> Self:

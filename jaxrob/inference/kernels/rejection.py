@@ -1,6 +1,6 @@
 """Which rows a robust rule rejects, and whether its minimum fits enough of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,8 @@ class Density:
     log_density: Function
     tail: Function | None = None  # the two-sided tail probability of the response
     diverges: Function | None = None  # whether the row's expected J is infinite
+    # Whether θ decides which responses are possible, so that an impossible one is only an outlier.
+    may_exclude: bool = field(default=False, metadata={"static": True})
 
     def likelihood_terms(self, units: Units, theta: Array) -> Array:
         """−log f of each row that has weight, times that weight."""
@@ -75,13 +77,15 @@ class Density:
 
         own = relative_squares(units.slopes(loss.function, theta))
         ratio = (own + TINIEST) / (relative_squares(likelihood_scores) + TINY)
-        return jnp.sqrt(jnp.minimum(ratio, 1.0))
+        if self.may_exclude:
+            ratio *= jnp.isfinite(units.each(self.log_density, theta))
+        return jnp.sqrt(jnp.clip(ratio, TINY, 1.0))
 
     def faults(self, units: Units, theta: Array, covariance: Array) -> dict[Status, Array]:
         """The ways in which a minimum of the rule may still be no estimate."""
         densities = units.each(self.log_density, theta)
         faults = {
-            Status.IMPOSSIBLE: jnp.any(~jnp.isfinite(densities)),
+            Status.IMPOSSIBLE: jnp.any(~jnp.isfinite(densities)) & (not self.may_exclude),
             Status.RUNS_AWAY: self._is_on_plateau(units, theta, covariance, densities),
         }
         if self.diverges is not None:

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrob.inference.kernels.loss import Loss
 from jaxrob.inference.kernels.minima import KEPT, Candidate, Minima
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.rejection import Density
@@ -32,7 +33,7 @@ from jaxrob.inference.kernels.starts import (
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.units import Rows, Units
 from jaxrob.numerics.arrays import TINIEST
-from jaxrob.numerics.newton import Minimum, Quadratic, minimise
+from jaxrob.numerics.newton import Minimum, Quadratic
 from jaxrob.numerics.select import choose, is_code
 from jaxrob.parameters import Space
 from jaxrob.status import Status
@@ -71,6 +72,8 @@ class _State(NamedTuple):
 
 def search(objective: Objective, start: Array) -> Found:
     """From the unconstrained ``start``."""
+    if isinstance(objective, SumOfLosses) and objective.pilot is not None:
+        return Found(_from_two_starts(objective, objective.pilot, start))
     if not isinstance(objective, SumOfLosses) or objective.density is None:
         return Found(objective.descend(start))
     rows = objective.units
@@ -87,6 +90,15 @@ def search(objective: Objective, start: Array) -> Found:
     last = _Search(Starts.of(objective), start, seeds=seeds).run()
     best = last.minima.best
     return Found(choose(best.is_minimum, best.end, last.first), last.minima.rivals)
+
+
+def _from_two_starts(objective: SumOfLosses, pilot: Loss, start: Array) -> Minimum:
+    """The lower minimum from ``start`` and from the pilot's. Far off, a bounded rule is flat."""
+    found = replace(objective, loss=pilot).descend(start)
+    starts = jnp.stack([start, jnp.where(found.converged, found.point, start)])
+    ends = jax.lax.map(objective.descend, starts)
+    best = jnp.argmin(jnp.where(ends.converged, ends.value, jnp.inf))
+    return jax.tree.map(lambda part: part[best], ends)
 
 
 @dataclass(frozen=True)
@@ -205,10 +217,9 @@ class _Search:
             is_returning = jnp.sum(gap * hessian * gap[:, None]) < _RETURNING * gain
             return jnp.where(by_rule, best.is_minimum & is_returning, gain < rough)
 
-        return minimise(
+        return objective.minimise(
             lambda eta: jax.lax.cond(by_rule, objective.terms, likelihood.terms, eta),
             point,
-            bounded=objective.space.bounded,
             free=free if self.free is None else self.free,
             max_steps=max_steps,
             expansion=lambda eta: jax.lax.cond(
@@ -239,10 +250,9 @@ class _Likelihood:
 def _rough_likelihood_fit(objective: SumOfLosses, start: Array) -> Array:
     likelihood = _Likelihood(objective, objective.units)
     rough = _ROUGH_FOR_ALL_ROWS * jnp.sum(objective.units.weights)
-    return minimise(
+    return objective.minimise(
         likelihood.terms,
         start,
-        bounded=objective.space.bounded,
         expansion=likelihood.expansion,
         enough=lambda _, gain, __: gain < rough,
     ).point

@@ -1,8 +1,9 @@
 """The objective of a scoring rule, a composite likelihood or a bare loss."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +16,15 @@ from jaxrob.inference.kernels.loss import Information, Loss
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.rejection import Density
 from jaxrob.inference.kernels.units import Function, Rows, Units
-from jaxrob.numerics.newton import Minimum, Quadratic, minimise
+from jaxrob.inference.kernels.window import Axes, steadied, windowed_slopes
+from jaxrob.numerics.newton import Minimum, Quadratic
+from jaxrob.numerics.quasi_newton import minimise_kinked
 from jaxrob.status import Status
 
 MODEL_KINDS = ("weighted", "expected")  # of information, which take expectations under a model
 KINDS = (*MODEL_KINDS, "empirical", "outer")
+MASS_ERROR = 1e-4  # far above the quadrature's own error, and far below a missing constant's
+_SIMULATED_REACH = 1.0  # standard errors; the draws together have ample rows in so narrow a window
 
 
 @jax.tree_util.register_dataclass
@@ -33,6 +38,8 @@ class SumOfLosses(Objective):
     locations: Locations | None = None
     # Of a leverage, θ and a row: what a restricted score takes off, for fitting that row.
     exact_fit: Function | None = None
+    mass: Function | None = None  # what the quadrature makes of ∫f, if f is a user's
+    pilot: Loss | None = None  # for a robust rule of pairs: their likelihood, which gives a start
     kind: str = field(default="expected", metadata={"static": True})  # of information
     # Whether K and J come from the rows after all, where those contradict the model.
     follows_data: bool = field(default=False, metadata={"static": True})
@@ -62,6 +69,10 @@ class SumOfLosses(Objective):
     @property
     def is_simulated(self) -> bool:
         return self.kind in MODEL_KINDS and self.known is None
+
+    @property
+    def has_kinks(self) -> bool:
+        return self.loss.has_kinks
 
     @property
     def is_composite(self) -> bool:
@@ -121,8 +132,40 @@ class SumOfLosses(Objective):
             lambda block: Objective.value_and_gradient(replace(self, units=block), eta)
         )
 
+    def minimise(self, terms: Callable[[Array], Array], start: Array, **options: Any) -> Minimum:
+        if not self.has_kinks:
+            return super().minimise(terms, start, **options)
+        steps = self.axes(start).first_steps
+        if (free := options.get("free")) is not None:
+            steps *= free[:, None]
+        return minimise_kinked(terms, start, steps, self.space.bounded)
+
+    def axes(self, eta: Array) -> Axes:
+        """Of the scores in η. Those of a composite loss are its components'."""
+        objective, eta = jax.lax.stop_gradient((self, eta))
+        units = objective.units.unclustered()
+        theta = objective.space.constrain(eta)
+        loss = objective.loss
+        if loss.components is None:
+            scores = loss.scores(units, theta)
+            weights = units.weights
+        else:
+            scores, weights = units.independent_rows(
+                units.each(loss.estimating_function(True), theta)
+            )
+        losses = units.each(loss.components or loss.function, theta).ravel()
+        return Axes.of(scores * objective.space.stretch(eta), losses, weights)
+
+    def observed_sensitivity(self, theta: Array) -> Array:
+        """K from the data."""
+        if not self.has_kinks:
+            return self.loss.hessian(self.units, theta)
+        axes = self.axes(self.space.unconstrain(theta))
+        fixed = jax.lax.stop_gradient(self.unrestricted())
+        return self._windowed(fixed.gradient, theta, axes, axes.reaches, axes.crossings)
+
     def descend(self, start: Array) -> Minimum:
-        found = minimise(self.terms, start, bounded=self.space.bounded, expansion=self.expansion)
+        found = self.minimise(self.terms, start, expansion=self.expansion)
         if self.density is None:
             return found
         # A robust rule's minimum fails if it fits under half of the rows.
@@ -136,21 +179,27 @@ class SumOfLosses(Objective):
         return super().retained(theta)
 
     def faults(self, theta: Array, covariance: Array) -> dict[Status, Array]:
-        return {} if self.density is None else self.density.faults(self.units, theta, covariance)
+        faults = {}
+        if self.mass is not None:
+            masses = self.units.distinct().each(self.mass, theta)
+            faults[Status.BAD_INTEGRAL] = jnp.any(jnp.abs(masses - 1) > MASS_ERROR)
+        if self.density is not None:
+            faults |= self.density.faults(self.units, theta, covariance)
+        return faults
 
     def information_and_leverage(
         self, theta: Array, retained: Array
     ) -> tuple[Information, Leverage | None]:
         if not self.has_empirical_variability:
             return self._expected(theta, retained), None
-        hessian = functools.cache(lambda: self.loss.hessian(self.units, theta))
+        hessian = functools.cache(lambda: self.observed_sensitivity(theta))
         if self.kind == "empirical":
             sensitivity = hessian()
         elif self.kind == "outer":
             sensitivity = self.loss.component_products(self.units, theta)
         else:
             sensitivity = self._expected(theta, retained).sensitivity
-        if not self.corrects_leverage:
+        if self.has_kinks or not self.corrects_leverage:  # a kink hides a row's leverage
             return Information(sensitivity, self.loss.score_products(self.units, theta)), None
         variability, leverage = corrected_variability(
             self.loss, self.units, theta, hessian(), self.space.bounded
@@ -159,7 +208,7 @@ class SumOfLosses(Objective):
 
     def rough_information(self, theta: Array, retained: Array) -> Information | None:
         """From a small part of a dear simulation; None if K and J are found in any other way."""
-        if not self.is_simulated or self.has_empirical_variability:
+        if not self.is_simulated or self.has_empirical_variability or self.has_kinks:
             return None
         assert self.sampler is not None
         if not Simulation.is_dear(self.loss, self.units, theta):
@@ -194,4 +243,30 @@ class SumOfLosses(Objective):
 
     def _expected(self, theta: Array, retained: Array) -> Information:
         assert self.expectation is not None
-        return self.expectation.information(self.loss, self.units, theta, retained)
+        information = self.expectation.information(self.loss, self.units, theta, retained)
+        if not (self.has_kinks and self.is_simulated):
+            return information
+        fixed, drawn_at = jax.lax.stop_gradient((self, theta))
+
+        def mean_gradient(eta: Array) -> Array:
+            def gradient(drawn: Units, _: Array) -> Array:
+                return replace(fixed, units=drawn).gradient(eta)
+
+            return Simulation(fixed.sampler).mean(gradient, fixed.loss, fixed.units, drawn_at)  # type: ignore[arg-type]
+
+        eta = self.space.unconstrain(drawn_at)
+        stretch = self.space.stretch(eta)
+        variability = jax.lax.stop_gradient(information.variability) * jnp.outer(stretch, stretch)
+        axes = self.axes(eta)._replace(variability=variability)
+        reaches = jnp.full(len(theta), _SIMULATED_REACH)
+        sensitivity = self._windowed(mean_gradient, theta, axes, reaches, jnp.inf * reaches)
+        return information._replace(sensitivity=sensitivity)
+
+    def _windowed(
+        self, gradient: Function, theta: Array, axes: Axes, reaches: Array, crossings: Array
+    ) -> Array:
+        """K in θ, from a ``gradient`` in η."""
+        eta = self.space.unconstrain(jax.lax.stop_gradient(theta))
+        slopes = windowed_slopes(lambda move: gradient(eta + move), axes, reaches)
+        root = axes.root / self.space.stretch(eta)[:, None]
+        return root @ steadied(slopes, crossings) @ root.T

@@ -19,6 +19,7 @@ from jaxrob.results.uncertainty import Reference, Uncertainty
 _PLAIN_EXCESS = 9.0
 _RESTRICTED_EXCESS = 2.0
 _NOISE_PER_SKEW = 3.0  # as Satterthwaite's rule gives it for the squares of χ² scores
+_NOISE_PER_CROSSING = 1.0  # between ½ for a root, which is in K⁻¹, and 2 for a Wald pivot, in K⁻²
 _FEWEST_DF_BY_SKEW = 3.0  # one wild cluster can make the skew seem as large as it likes
 _LARGEST_EXPONENT = 600.0  # whose exponential is still a float
 _NO_BEND = 1e-30
@@ -85,6 +86,7 @@ class FromClusters(OfLoss):
     covariance: Array
     leverage: Leverage | None
     skews: Array | None = None
+    crossings: Array | None = None  # K's relative variance is 1 over this, if it is from a window
 
     @property
     def t_factor(self) -> Array | float:
@@ -97,7 +99,9 @@ class FromClusters(OfLoss):
 
     def df(self, contrasts: Values) -> Values:
         if self.leverage is None:
-            return self.count - 1 + namespace(contrasts).zeros(len(contrasts))
+            noise = 0.0 if self.crossings is None else _NOISE_PER_CROSSING / self.crossings
+            df = (self.count - 1) / (1 + noise * (self.count - 1))
+            return df + namespace(contrasts).zeros(len(contrasts))
         return self.leverage.df(contrasts)
 
     def joint(self, contrasts: Values, axes: Values) -> Reference:

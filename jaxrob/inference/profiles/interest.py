@@ -3,21 +3,23 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
+from numpy.typing import NDArray
 
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.loss import Information
 from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.units import Function
 from jaxrob.numerics.arrays import Values, for_kernel, namespace
 from jaxrob.numerics.matrices import inverse, scaled_inverse
-from jaxrob.numerics.newton import Minimum, Quadratic, implicit, minimise
+from jaxrob.numerics.newton import Minimum, Quadratic, implicit
 from jaxrob.numerics.select import is_code
-from jaxrob.numerics.tracing import Traced
 from jaxrob.parameters import Space
 from jaxrob.status import Status
 
@@ -27,22 +29,42 @@ _SLIDES = 6  # Newton's steps onto ψ = target, which reach it to rounding from 
 _REACHED = 1e-6
 _ROUNDING = 1e-13
 
-_minimise = functools.partial(minimise, max_steps=_MAX_STEPS, may_end_on_edge=True)
-
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Interest:
-    """Some parameters, on their unconstrained scale, or else one function of θ."""
+    """Some parameters, on their unconstrained scale, or else a function of θ."""
 
     positions: Array = field(default_factory=lambda: for_kernel(np.empty(0, int)))
-    function: Traced | None = None
+    function: Function | None = None
     rows: Array | None = None  # in a space with a basis, the parameters as contrasts of θ
+
+    @classmethod
+    def of(cls, space: Space, positions: NDArray) -> Interest:
+        """Some of the user's elements, with no ``rows`` yet. A structure's are functions of θ."""
+        coordinates = space.coordinates[positions]
+        if (coordinates < 0).any():
+            return cls(function=Partial(elements_at, space.unnamed, positions))
+        return cls(for_kernel(coordinates))
 
     def __call__(self, space: Space, eta: Array) -> Array:
         if self.function is None:
             return self.picked(eta)
-        return self.function(space.constrain(eta))[None]
+        return self.values(space.constrain(eta))
+
+    def values(self, theta: Array) -> Array:
+        """ψ as a vector, on the user's scale."""
+        return self.picked(theta) if self.function is None else jnp.ravel(self.function(theta))
+
+    def reported(self, space: Space, theta: Array) -> Array:
+        """The same, whatever its ``rows``."""
+        if self.function is None and space.basis is not None:
+            return space.reported(theta)[self.positions]
+        return self.values(theta)
+
+    def contrasts(self, theta: Array) -> Array:
+        """A row ∂ψ/∂θ for each."""
+        return jax.jacfwd(self.values)(theta)
 
     def picked(self, values: Values) -> Values:
         """Its parameters, along the first axis of θ, η or a matrix."""
@@ -62,7 +84,7 @@ class Interest:
 
     def value(self, theta: Array) -> Array:
         """A scalar ψ, on the user's scale."""
-        return self.picked(theta)[0] if self.function is None else self.function(theta)
+        return self.picked(theta)[0] if self.function is None else self.values(theta)[0]
 
     def error(self, solved: Solved) -> Array:
         """Its standard error, by the delta method; NaN where the clusters cannot show it."""
@@ -98,6 +120,11 @@ class Interest:
         return slopes @ matrices.naive @ slopes.T, slopes @ matrices.sandwich @ slopes.T
 
 
+def elements_at(space: Space, positions: Array, theta: Array) -> Array:
+    """Some of what the user sees."""
+    return space.reported(theta)[positions]
+
+
 class Held(NamedTuple):
     """The minimum with ψ held at a target."""
 
@@ -131,8 +158,7 @@ def hold(
 
     is_reached = jnp.array(True)
     if interest.function is not None:
-        # Sliding makes one coordinate redundant: take the one that moves most, for its error.
-        redundant = jnp.argmax(moves[:, 0] ** 2 / jnp.diag(naive))
+        redundant = _moved_most(moves * jax.lax.rsqrt(jnp.diag(naive))[:, None])
         found = _minimise_on_surface(objective, start, slide, redundant)
         allowed = _REACHED * jnp.abs(target - psi(start)) + _ROUNDING * jnp.abs(target)
         is_reached = jnp.all(jnp.abs(psi(found.point) - target) <= allowed)
@@ -140,15 +166,30 @@ def hold(
         found = _minimise_on_plane(objective, slide(start), interest.rows, moves)
     else:
         found = _minimise(
+            objective,
             objective.terms,
             slide(start),
-            bounded=space.bounded,
             free=jnp.ones(len(start), dtype=bool).at[interest.positions].set(False),
             expansion=objective.expansion,
         )
     is_reached &= objective.is_possible(found.value)
     is_on_edge = is_code(found.status, Status.ON_EDGE)
     return Held(found.point, found.value, is_reached, found.converged | is_on_edge, is_on_edge)
+
+
+def _minimise(objective: Objective, *arguments: Any, **options: Any) -> Minimum:
+    return objective.minimise(*arguments, max_steps=_MAX_STEPS, may_end_on_edge=True, **options)
+
+
+def _moved_most(moves: Array) -> Array:
+    """Sliding makes a coordinate redundant for each move. Take those that it moves most."""
+    chosen = jnp.zeros(len(moves), bool)
+    for _ in range(moves.shape[1]):
+        place = jnp.argmax(jnp.sum(moves**2, axis=1))
+        chosen |= jnp.arange(len(moves)) == place
+        taken = moves[place]
+        moves -= jnp.outer(moves @ taken, taken) / (taken @ taken)
+    return chosen
 
 
 def _minimise_on_surface(
@@ -163,10 +204,10 @@ def _minimise_on_surface(
         return slide(slide(eta + (slid - fixed)))
 
     found = _minimise(
+        objective,
         lambda eta: objective.terms(on_surface(eta)),
         on_surface(start),
-        bounded=objective.space.bounded,
-        free=jnp.arange(len(start)) != redundant,
+        free=~redundant,
     )
     return found._replace(point=on_surface(found.point))
 
@@ -186,9 +227,9 @@ def _minimise_on_plane(objective: Objective, start: Array, rows: Array, moves: A
         return Quadratic(value, magnitude, gradient @ projection, hessian)
 
     found = _minimise(
+        objective,
         lambda eta: objective.terms(on_plane(eta)),
         start,
-        bounded=objective.space.bounded,
         expansion=expansion,
     )
     return found._replace(point=on_plane(found.point))
@@ -198,6 +239,9 @@ def differentiable(objective: Objective, interest: Interest, eta: Array, target:
     """A minimum from `hold`, with its derivative in the data and the target."""
     psi = functools.partial(interest, objective.space)
     size = len(eta)
+    if objective.has_kinks:  # where the rise of the minimum is still that of the loss at it
+        slopes = jax.lax.stop_gradient(jax.jacfwd(psi)(eta))
+        return eta + (target - jax.lax.stop_gradient(target)) @ inverse(slopes @ slopes.T) @ slopes
 
     def lagrange(unknowns: Array) -> Array:
         at, pullback = jax.vjp(psi, unknowns[:size])

@@ -1,11 +1,13 @@
 """A user's choice of target, pivot, statistic and information, checked and with its defaults."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 from jax.scipy.special import logit
 from jax.tree_util import Partial
@@ -16,14 +18,16 @@ from jaxrob.inference.hypotheses.statistics import STATISTICS
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.sum_of_losses import KINDS, MODEL_KINDS, SumOfLosses
 from jaxrob.inference.kernels.units import Function
-from jaxrob.inference.profiles.interest import Interest
+from jaxrob.inference.profiles.interest import Interest, elements_at
 from jaxrob.inference.profiles.measures import Along, Measure
 from jaxrob.inference.profiles.pivots import Pivot, ProfilePivot, WaldPivot
-from jaxrob.inference.setup.user_functions import Parameters, trace_scalar
+from jaxrob.inference.setup.user_functions import Parameters, explained, flattened, trace_scalar
 from jaxrob.numerics.arrays import for_kernel
+from jaxrob.numerics.tracing import trace
 from jaxrob.parameters import Space
 
 Target = str | Callable[[Parameters], Array]  # a parameter's name, or a function of them all
+Hypothesis = Mapping[Any, Any] | Callable[[Parameters], Array]  # values by target
 
 _SCALES = {"identity": jnp.positive, "log": jnp.log, "logit": logit}
 _MEASURES = {"root": Measure.ADJUSTED, "score": Measure.SCORE}
@@ -36,13 +40,45 @@ def read_interest(space: Space, target: Target) -> Interest:
         example = jax.ShapeDtypeStruct((space.size,), float)
         what = "The function of interest"
         return Interest(function=trace_scalar(what, lambda t: target(space.for_users(t)), example))
-    positions = for_kernel(np.array([space.position(target)]))
+    interest = Interest.of(space, np.array([space.position(target)]))
     if space.basis is None:
-        return Interest(positions)
+        return interest
     # With NumPy where it can be, since each eager JAX operation compiles.
     is_traced = isinstance(space.basis, jax.core.Tracer)
     basis = space.basis if is_traced else for_kernel(np.asarray(space.basis))
-    return Interest(positions, rows=basis[positions])
+    return replace(interest, rows=basis[interest.positions])
+
+
+def read_null(space: Space, null: Hypothesis) -> tuple[Interest, Array]:
+    """What a hypothesis fixes, and at what values."""
+    if callable(null):
+        null = {null: 0.0}
+    if not isinstance(null, Mapping | pd.Series):
+        raise ValueError(f"null is {null!r}. Give a dict like {{{space.labels[0]!r}: 0.0}}.")
+    functions = {key: value for key, value in null.items() if callable(key)}
+    names = {key: value for key, value in null.items() if not callable(key)}
+    if not functions:
+        positions, values = space.select(names)
+        return Interest.of(space, positions), values
+    positions, values = space.select(names) if names else (np.empty(0, int), jnp.empty(0))
+
+    def parts(theta: Array) -> list[Array]:
+        found = (flattened("The null", function(space.for_users(theta))) for function in functions)
+        return [elements_at(space, for_kernel(positions), theta), *found]
+
+    with explained("The null"):
+        traced, shapes = trace(parts, jax.ShapeDtypeStruct((space.size,), float))
+    for shape, value in zip(shapes[1:], functions.values(), strict=True):
+        if np.size(value) not in (1, shape.size):
+            raise ValueError(f"The null gives {np.size(value)} values for {shape.size} numbers.")
+        values = jnp.append(
+            values, jnp.broadcast_to(jnp.ravel(jnp.asarray(value, float)), shape.shape)
+        )
+    return Interest(function=Partial(_joined, traced)), values
+
+
+def _joined(parts: Function, theta: Array) -> Array:
+    return jnp.concatenate(parts(theta))
 
 
 def read_pivot(

@@ -37,10 +37,11 @@ def slopes_of(space: Space, target: Target | Sequence[str] | None, theta: NDArra
     """A row ∂ψ/∂θ for a function, for each parameter that is named, or for all of them."""
     if callable(target):
         return np.asarray(_slope(read_interest(space, target), theta))[None]
+    contrasts = np.asarray(space.contrasts(theta))
     if target is None:
-        return np.asarray(space.contrasts)
+        return contrasts
     names = [target] if isinstance(target, str) else target
-    return np.asarray(space.contrasts)[[i for name in names for i in space.positions(name)]]
+    return contrasts[[i for name in names for i in space.positions(name)]]
 
 
 def efficiencies(

@@ -38,6 +38,8 @@ def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: 
     status = Status(int(solved.status))
     if status == Status.IMPOSSIBLE:
         raise FitError(status.message.format(row=rows[_impossible_row(objective, solved)]))
+    if status == Status.BAD_INTEGRAL:
+        raise FitError(f"The density does not integrate to 1. {status.message}")
     if status == Status.DIVERGES:
         raise FitError(status.message)
     evidence = jax.device_get(_evidence(objective, start, solved.eta))
@@ -60,7 +62,7 @@ def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: 
         raise FitError(Status.FLAT.message.format(parameters=_named(space, flat)))
     return (
         f"The fit did not converge, so its results are not estimates. {status.message} Check that "
-        "the loss is smooth and bounded below, or give an init nearer the minimum."
+        "the loss is continuous and bounded below, or give an init nearer the minimum."
     )
 
 
@@ -68,6 +70,8 @@ def explain_failure(objective: Objective, solved: Solved, start: NDArray, rows: 
 def _evidence(objective: Objective, start: Array, eta: Array) -> _Evidence:
     values = objective.units.each(objective.function, start)
     slopes = objective.units.each(jax.jacfwd(objective.function), start)
+    if isinstance(objective, SumOfLosses) and objective.has_kinks:  # J is flat wherever K is
+        return _Evidence(values, slopes, objective.axes(eta).variability)
     return _Evidence(values, slopes, objective.expansion(eta).hessian)
 
 
@@ -102,4 +106,5 @@ def _flat_directions(hessian: NDArray) -> NDArray:
 
 
 def _named(space: Space, chosen: NDArray) -> str:
-    return " and ".join(map(repr, list(compress(space.labels, chosen))[:_MOST_NAMED]))
+    labels = dict.fromkeys(compress(space.coordinate_labels, chosen))
+    return " and ".join(map(repr, list(labels)[:_MOST_NAMED]))

@@ -9,19 +9,21 @@ import jax
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
+from numpy.typing import NDArray
 
 from jaxrob import scores
 from jaxrob.families.base import Distribution
+from jaxrob.families.combined import Censored
 from jaxrob.families.custom import FromLogDensity, as_distribution
-from jaxrob.families.multivariate import MultivariateNormal
+from jaxrob.families.joint import for_response
 from jaxrob.inference.kernels.expectation import Expectation, Factored, Quadrature
 from jaxrob.inference.kernels.locations import Locations
 from jaxrob.inference.kernels.loss import Loss
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.rejection import Density
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
-from jaxrob.inference.kernels.units import Function, Rows, Units
-from jaxrob.inference.setup.scored import Scored
+from jaxrob.inference.kernels.units import Function, Rows, Units, for_each
+from jaxrob.inference.setup.scored import Scored, reads_row
 from jaxrob.inference.setup.user_functions import explained
 from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.compiling import tracing_afresh, tracing_once
@@ -37,6 +39,10 @@ def is_ours(thing: Any) -> bool:
     return type(thing).__module__.startswith("jaxrob.")
 
 
+def _is_numbers(leaf: Any) -> bool:
+    return isinstance(leaf, Array | np.ndarray | np.generic | float | int)
+
+
 class Traits(NamedTuple):
     """What a model's distribution is like. The distribution itself lives only within a trace."""
 
@@ -46,6 +52,10 @@ class Traits(NamedTuple):
     includes_ends: bool
     is_discrete: bool
     normalised: bool
+    is_multivariate: bool
+    has_kinks: bool
+    has_one_centre: bool
+    may_exclude: bool
 
     @classmethod
     def of(cls, dist: Any) -> Traits:
@@ -63,6 +73,10 @@ class Traits(NamedTuple):
             getattr(dist, "includes_ends", True),
             getattr(dist, "is_discrete", False),
             getattr(dist, "normalised", True),
+            getattr(dist, "is_multivariate", False),
+            getattr(dist, "has_kinks", False),
+            getattr(dist, "has_one_centre", False),
+            getattr(dist, "may_exclude", False),
         )
 
 
@@ -79,6 +93,10 @@ class Modelled:
     examples: tuple[PyTree, PyTree]  # the shapes of θ and a row
     traits: Traits
     shapes: PyTree  # of the distribution, if it is a pytree
+    # What a fit has shown of the user's functions.
+    modes: int = 1
+    has_kinks: bool = False
+    has_jumps: bool = False
 
     @classmethod
     def of(cls, model: Function, response: str, examples: tuple[PyTree, PyTree]) -> Modelled:
@@ -95,17 +113,18 @@ class Modelled:
                     f"The model returns a {type(dist).__name__}. Return a distribution, such as "
                     "families.Normal(mean, sigma), or use fit_loss for a bare loss."
                 )
+            dist = for_response(dist, row[response])
             seen.append(Traits.of(dist))
-            is_pytree = is_ours(dist) and not jax.tree_util.all_leaves([dist])
+            is_pytree = is_ours(dist) and all(map(_is_numbers, jax.tree.leaves(dist)))
             return dist if is_pytree else None
 
         with explained("The model"):
             traced, shapes = trace(pytree_or_none, *examples)
         return cls(model if shapes is None else traced, response, examples, seen[0], shapes)
 
-    def function(self, method: Callable[..., Any], rule: Rule) -> Function:
-        """A method of `Scored`, as a pytree."""
-        return self._bound(self._scored(rule), method)
+    def function(self, method: Callable[..., Any], rule: Rule, *first: PyTree) -> Function:
+        """A method of `Scored`, as a pytree. ``first`` are examples of any arguments before θ."""
+        return self._bound(self._scored(rule), method, *first)
 
     @property
     def integrates(self) -> bool:
@@ -116,8 +135,21 @@ class Modelled:
     def has_centre(self) -> bool:
         """Whether each row has one number, from a distribution that `Centring` can read."""
         is_number = not self.examples[1][self.response].shape
-        is_plain = not issubclass(self.traits.kind, MultivariateNormal)
+        is_plain = self.traits.has_one_centre and not self.traits.is_multivariate
         return is_number and is_plain and issubclass(self.traits.kind, Distribution)
+
+    @property
+    def checks_mass(self) -> bool:
+        """Whether it integrates a user's density. The package's own families need no check."""
+        is_users = self.shapes is None and issubclass(self.traits.kind, Distribution)
+        return is_users and self.integrates
+
+    def hides_limits(self, units: Units, theta: NDArray) -> bool:
+        """Whether only the censored rows tell their limits. No K can be expected without them."""
+        if self.traits.kind is not Censored:
+            return False
+        is_infinite = np.isinf(for_each(units, self.function(Scored.limits, scores.log), theta))
+        return bool((is_infinite != is_infinite[0]).any())
 
     @tracing_afresh()
     def objective(self, space: Space, units: Units, rule: Rule) -> SumOfLosses:
@@ -127,15 +159,9 @@ class Modelled:
         with explained("The rule"), tracing_once():
             evaluate.eval_shape(loss, *self.examples)
 
-        known: Expectation | None = None
-        if self.integrates:
-            own = sum(leaf.size for leaf in jax.tree.leaves(self.shapes))
-            is_factored = 0 < own <= _MOST_OWN_PARAMETERS
-            known = (
-                Factored(bound(Scored.own), bound(Scored.own_information))
-                if is_factored
-                else Quadrature(bound(Scored.quadrature))
-            )
+        has_kinks = self.has_kinks or self.traits.has_kinks or getattr(rule, "has_kinks", False)
+        is_rough = has_kinks or self.has_jumps or getattr(rule, "has_jumps", False)
+        known = self._expectation(bound, is_rough) if self.integrates else None
         sampler = None
         if "sample" in self.traits.offers and self._is_known:
             sampler = bound(Scored.sampler, jax.eval_shape(jax.random.key, 0))
@@ -147,6 +173,7 @@ class Modelled:
                 bound(Scored.log_density),
                 tail=bound(Scored.tail) if has_tail else None,
                 diverges=bound(Scored.diverges) if may_diverge else None,
+                may_exclude=self.traits.may_exclude,
             )
         locations = None
         if self.has_centre:
@@ -155,20 +182,31 @@ class Modelled:
         exact_fit = None
         if isinstance(units, Rows) and units.leverages is not None:
             exact_fit = bound(Scored.exact_fit, jax.ShapeDtypeStruct((), float))
-        return SumOfLosses(space, units, sampler, Loss(loss), known, density, locations, exact_fit)
+        mass = bound(Scored.mass) if self.checks_mass else None
+        parts = known, density, locations, exact_fit, mass
+        return SumOfLosses(space, units, sampler, Loss(loss, has_kinks=has_kinks), *parts)
 
     def rescored(self, objective: Objective, rule: Rule) -> SumOfLosses:
         """One of this model's objectives, with another rule."""
         assert isinstance(objective, SumOfLosses)
         new = self.objective(objective.space, objective.units, rule)
-        of_rule = ("sampler", "loss", "known", "density", "locations", "exact_fit")
+        of_rule = ("sampler", "loss", "known", "density", "locations", "exact_fit", "mass")
         return replace(objective, **{name: getattr(new, name) for name in of_rule})
+
+    def _expectation(self, bound: Callable[..., Function], is_rough: bool) -> Expectation:
+        own = sum(leaf.size for leaf in jax.tree.leaves(self.shapes))
+        if 0 < own <= _MOST_OWN_PARAMETERS:
+            matrices = Scored.own_rough_information if is_rough else Scored.own_information
+            return Factored(bound(Scored.own), bound(matrices))
+        if is_rough:
+            return Factored(bound(Scored.all_of), bound(Scored.rough_information))
+        return Quadrature(bound(Scored.quadrature))
 
     @property
     def _has_one_distribution(self) -> bool:
         """One rule of nodes cannot stand in for several separate responses in a row."""
         is_vector = bool(self.examples[1][self.response].shape)
-        return not is_vector or issubclass(self.traits.kind, MultivariateNormal)
+        return not is_vector or self.traits.is_multivariate
 
     @property
     def _is_known(self) -> bool:
@@ -184,11 +222,16 @@ class Modelled:
             raise ValueError(
                 f"score is {rule!r}. Give a rule, such as scores.log or scores.tsallis(1.25)."
             )
-        scored = Scored(self.model, rule, self.response)
+        scored = Scored(self.model, rule, self.response, self.modes, reads_row(rule))
         if self.shapes is None or (isinstance(rule, BuiltIn) and is_ours(rule)):
             return scored
         with explained("The rule"):
-            traced = trace(scored._score, self.shapes, self.examples[1][self.response])[0]
+            row = self.examples[1]
+            rows = [row] if scored.reads_row else []
+            traced = trace(
+                lambda dist, y, *rows: scored._score(dist, y, *rows or [None]),
+                *(self.shapes, row[self.response], *rows),
+            )[0]
         return replace(scored, rule=traced)
 
     def _bound(self, scored: Scored, method: Callable[..., Any], *first: PyTree) -> Function:

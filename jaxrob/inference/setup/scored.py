@@ -1,6 +1,8 @@
 """A model and a rule, as the functions of one row that the kernels need."""
 
 import functools
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,15 +12,18 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxrob.families import Distribution
+from jaxrob.families.base import MOST_MODES
 from jaxrob.families.centring import Centring
+from jaxrob.families.combined import Censored
 from jaxrob.families.continuous import Positive
 from jaxrob.families.custom import as_distribution
+from jaxrob.families.joint import for_response
 from jaxrob.inference.kernels.leverage import ALONE
 from jaxrob.inference.kernels.locations import Expected, Standing, plausibility
 from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.setup.user_functions import as_scalar, conformed
 from jaxrob.numerics.arrays import PyTree
-from jaxrob.numerics.derivatives import jacobian_and_value
+from jaxrob.numerics.derivatives import frozen, jacobian_and_value
 from jaxrob.numerics.matrices import outer
 from jaxrob.scores.rules import BuiltIn, PowerRule, Rule
 
@@ -36,14 +41,24 @@ class Scored:
     model: Function
     rule: Rule
     response: str = field(metadata={"static": True})
+    modes: int = field(default=MOST_MODES, metadata={"static": True})  # to search a density for
+    reads_row: bool = field(default=False, metadata={"static": True})  # whether the rule does
 
     def distribution(self, theta: Array, row: PyTree) -> Any:
         """The row's distribution."""
-        return as_distribution(self.model(theta, row))
+        dist = as_distribution(self.model(theta, row))
+        if isinstance(dist, Distribution) and dist.searches:
+            dist = dist.with_modes(self.modes)
+        return for_response(dist, row[self.response])
 
     def loss(self, theta: Array, row: PyTree) -> Array:
         """The score, less any constant."""
-        return self._score(self.distribution(theta, row), row[self.response])
+        return self._score(self.distribution(theta, row), row[self.response], row)
+
+    def log_kernel(self, theta: Array, row: PyTree) -> Array:
+        """log f(y), less any constant that would need an integral."""
+        dist = self.distribution(theta, row)
+        return jnp.sum(getattr(dist, "log_kernel", dist.log_prob)(row[self.response]))
 
     def log_density(self, theta: Array, row: PyTree) -> Array:
         """log f(y)."""
@@ -80,12 +95,11 @@ class Scored:
 
     def exact_fit(self, leverage: Array, theta: Array, row: PyTree) -> Array:
         """What a restricted score takes off: the score of a response on the centre, in part."""
-        dist = self.distribution(theta, row)
-        dist = dist.centred() if isinstance(self.rule, BuiltIn) else dist
+        dist = self._centred(self.distribution(theta, row))
         centre = Centring(dist).value
-        score = self._score(dist, centre)
+        score = self._score(dist, centre, row)
         if isinstance(dist, Positive):  # whose density falls with its size, which is no misfit
-            score -= self._score(dist.with_unit_shape(), centre)
+            score -= self._score(dist.with_unit_shape(), centre, row)
         power = self.rule.gamma - 1 if isinstance(self.rule, PowerRule) else 0.0
         spared = jnp.minimum(_SPARED_PER_POWER * power, _MOST_SPARED)
         return leverage * (1 - spared * (leverage < 1 - ALONE)) * score
@@ -97,7 +111,30 @@ class Scored:
 
     def mass(self, theta: Array, row: PyTree) -> Array:
         """What the quadrature makes of ∫f."""
-        return jnp.sum(self.quadrature(theta, row)[1])
+        dist = self.distribution(theta, row)
+        if getattr(dist, "normalised", True) or self.modes == MOST_MODES:
+            return jnp.sum(dist.quadrature()[1])
+        # It has found its own constant, so see what a search for every mode makes of that.
+        y = dist.typical_value()
+        return jnp.exp(dist.with_modes(MOST_MODES).log_prob(y) - dist.log_prob(y))
+
+    def limits(self, theta: Array, row: PyTree) -> Array:
+        """Those at which the response is censored."""
+        dist = self.distribution(theta, row)
+        assert isinstance(dist, Censored)
+        return jnp.array([limit for limit in (dist.lower, dist.upper) if limit is not None], float)
+
+    def mean(self, theta: Array, row: PyTree) -> Array:
+        """Of the response."""
+        dist = self.distribution(theta, row)
+        mean = dist.moments()[0]
+        if row[self.response].shape:
+            return jnp.broadcast_to(mean, row[self.response].shape)
+        return jnp.where(dist.diverges(lambda y: jnp.abs(y - mean)), jnp.nan, mean)
+
+    def quantile(self, level: Array, theta: Array, row: PyTree) -> Array:
+        """Of the response."""
+        return self.distribution(theta, row).quantile(level)
 
     def quadrature(self, theta: Array, row: PyTree) -> tuple[Array, Array]:
         """Responses and their masses."""
@@ -128,18 +165,30 @@ class Scored:
 
         Without the location, rows that differ only in it also share them.
         """
-        dist = _floats(self.model(theta, row))
-        dist = dist.centred() if isinstance(self.rule, BuiltIn) else dist
+        dist = self._centred(_floats(self.model(theta, row)))
         own, rebuild = ravel_pytree(dist)
         values, masses = dist.quadrature()
 
         def derivatives(y: Array) -> tuple[Array, Array]:
-            return jacobian_and_value(jax.grad(lambda at: self._score(rebuild(at), y)), own)
+            return jacobian_and_value(jax.grad(lambda at: self._score(rebuild(at), y, row)), own)
 
         hessians, gradients = jax.vmap(derivatives)(values)
         sensitivity = jnp.tensordot(masses, hessians, 1)
         variability = jnp.tensordot(masses, outer(gradients, gradients), 1)
         return sensitivity, variability
+
+    def own_rough_information(self, theta: Array, row: PyTree) -> tuple[Array, Array]:
+        """The same for a score that jumps."""
+        own, rebuild = ravel_pytree(self._centred(_floats(self.model(theta, row))))
+        return self._rough_information(rebuild, own, row)
+
+    def rough_information(self, theta: Array, row: PyTree) -> tuple[Array, Array]:
+        """And in θ itself, for a distribution whose own parameters cannot be seen."""
+        return self._rough_information(lambda at: self.distribution(at, row), theta, row)
+
+    def all_of(self, theta: Array, row: PyTree) -> list[Array]:
+        """What stands in for `own` there."""
+        return list(theta)
 
     def sampler(self, key: Array, theta: Array, row: PyTree) -> Array:
         """A response."""
@@ -149,9 +198,43 @@ class Scored:
         extra = outcome.shape[: len(outcome.shape) - own]
         return conformed(dist.sample(key, extra) if extra else dist.sample(key), outcome)
 
-    def _score(self, dist: Any, y: Array) -> Array:
-        rule = self.rule.varying if isinstance(self.rule, BuiltIn) else self.rule
-        return as_scalar("The rule", rule(dist, y))
+    def _rough_information(
+        self, distribution_at: Callable[[Array], Any], point: Array, row: PyTree
+    ) -> tuple[Array, Array]:
+        """The score's mean is zero at every θ. So K is minus its slope as the distribution moves.
+
+        That needs no derivative of the score, and is −E[s·uᵀ] where no end of the support moves.
+        """
+
+        def score(y: Array) -> Array:
+            return jax.grad(lambda at: self._score(distribution_at(at), y, row))(point)
+
+        def masses_at(at: Array) -> tuple[Array, tuple[Array, Array]]:
+            values, masses = distribution_at(at).quadrature_for(frozen_score)
+            return masses, (values, masses)
+
+        frozen_score = frozen(score, jnp.zeros(row[self.response].shape))
+        slopes, (values, masses) = jax.jacfwd(masses_at, has_aux=True)(point)
+        scores = jax.vmap(score)(values)
+        sensitivity = -scores.T @ slopes
+        return (sensitivity + sensitivity.T) / 2, masses * scores.T @ scores
+
+    def _centred(self, dist: Any) -> Any:
+        ignores_shifts = isinstance(self.rule, BuiltIn) and self.rule.ignores_shifts
+        return dist.centred() if ignores_shifts else dist
+
+    def _score(self, dist: Any, y: Array, row: PyTree) -> Array:
+        rule: Any = self.rule.varying if isinstance(self.rule, BuiltIn) else self.rule
+        rows = [{**row, self.response: y}] if self.reads_row else []
+        return as_scalar("The rule", rule(dist, y, *rows))
+
+
+def reads_row(rule: Any) -> bool:
+    """Whether a rule is ``rule(distribution, y, row)``."""
+    if isinstance(rule, BuiltIn) or not callable(rule):
+        return False
+    parameters = inspect.signature(rule).parameters.values()
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) == 3
 
 
 def _floats(dist: Distribution) -> Distribution:

@@ -5,21 +5,23 @@ from typing import NamedTuple, cast
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from jaxrob import scores
-from jaxrob.checks import ConvergenceWarning, FitError, warn
-from jaxrob.families.base import Distribution
+from jaxrob.checks import ConvergenceWarning, warn
 from jaxrob.inference.kernels import kernel
+from jaxrob.inference.kernels.expectation import Exact
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
-from jaxrob.inference.kernels.units import Function, Rows, for_each
+from jaxrob.inference.kernels.units import Function, Rows
 from jaxrob.inference.setup.assembly import examples_of, rows_of, with_information
 from jaxrob.inference.setup.efficiency import choose_gamma
+from jaxrob.inference.setup.examining import reconsidered, require_unit_mass, with_enough_modes
 from jaxrob.inference.setup.failures import explain_failure
 from jaxrob.inference.setup.modelled import Modelled, Traits
-from jaxrob.inference.setup.scored import Scored
+from jaxrob.inference.setup.scored import reads_row
 from jaxrob.inference.setup.source import Source
 from jaxrob.inference.setup.user_functions import ExactFunction
 from jaxrob.numerics.arrays import for_kernel
@@ -29,7 +31,6 @@ from jaxrob.scores.rules import Rule, TsallisToChoose
 from jaxrob.status import Status
 from jaxrob.tables.observations import Observations
 
-_MASS_ERROR = 1e-4  # far above the quadrature's own error, and far below a missing constant's
 _OFF_START = 0.3  # a start of 0 or 1 can hide a missing constant, so look a little beside it
 _SAME_LEVERAGE = 1e-7  # which moves σ by no more than that share
 _MOST_ROUNDS = 10  # each takes a digit or more off the change in the leverages
@@ -53,15 +54,28 @@ class FitParts(NamedTuple):
 def solve(objective: Objective, start: NDArray, source: Source, search: bool = True) -> FitParts:
     """Fit from θ = ``start``, and with a ``search`` from other starts too."""
     eta = objective.space.unconstrain(start)
-    solved = jax.device_get(kernel.fit(objective.unnamed, eta, thorough=search))
-    if solved.converged and not solved.has_covariance:
-        solved = solved._replace(status=for_kernel(np.array(int(Status.FLAT))))
+    solved = _fitted(objective, eta, search)
+    if (better := reconsidered(objective, solved, source)) is not None:
+        known = getattr(objective, "known", None)
+        objective, source = better
+        if isinstance(known, Exact):  # the user's own K and J still stand
+            objective = replace(objective, known=known)  # type: ignore[call-arg]
+        solved = _fitted(objective, eta, search)
     if source.modelled is not None:  # a fit may have failed for this very reason
-        where = solved.eta if solved.converged else eta + _OFF_START
-        _require_unit_mass(objective, source.modelled, where)
+        is_placed = solved.converged or solved.status == Status.BAD_INTEGRAL
+        where = solved.theta if is_placed else objective.space.constrain(eta + _OFF_START)
+        errors = np.sqrt(np.diag(solved.covariance)) if solved.converged else 0 * start
+        require_unit_mass(source.modelled, objective.units, np.asarray(where), errors)
     if not solved.converged:
         warn(explain_failure(objective, solved, start, source.index), ConvergenceWarning)
     return FitParts(objective, solved, source)
+
+
+def _fitted(objective: Objective, eta: NDArray, search: bool) -> Solved:
+    solved = jax.device_get(kernel.fit(objective.unnamed, eta, thorough=search))
+    if solved.converged and not solved.has_covariance:
+        return solved._replace(status=for_kernel(np.array(int(Status.FLAT))))
+    return solved
 
 
 def solve_model(
@@ -84,6 +98,8 @@ def solve_model(
     ``has_init`` says that the start is the user's. The score is restricted if it has ``leverages``,
     or ``finds_leverages`` from the model. The model ``is_linear`` if it suits a `Predictor`.
     """
+    if reads_row(rule) and isinstance(model, Partial):
+        raise ValueError("score reads the row, which only a model of your own has. Use jaxrob.fit.")
     modelled = Modelled.of(model, response, examples_of(space, observations))
     _require_support(modelled.traits, observations, response)
     if finds_leverages:
@@ -95,6 +111,9 @@ def solve_model(
     # Any power rule stands in for one whose γ is still to be chosen.
     is_chosen = isinstance(rule, TsallisToChoose)
     rows = replace(rows_of(observations, response, samples, leverages), is_linear=is_linear)
+    modelled = with_enough_modes(modelled, rows, start)
+    if information is None and modelled.hides_limits(rows, start):
+        information = "empirical"
     scored = modelled.objective(space, rows, scores.brier if is_chosen else rule)
     objective = with_information(replace(scored, has_init=has_init), information)
     assert isinstance(objective, SumOfLosses)
@@ -149,20 +168,4 @@ def _require_support(traits: Traits, observations: Observations, response: str) 
             f"The response is {y[where]:g} in row {observations.table.index[where[0]]}, outside "
             f"the distribution's support: {kind} between {low:g} and {upper}. Correct that value, "
             "or use another family."
-        )
-
-
-def _require_unit_mass(objective: Objective, modelled: Modelled, eta: NDArray) -> None:
-    """The package's own families need no check."""
-    is_users = modelled.shapes is None and issubclass(modelled.traits.kind, Distribution)
-    if not (is_users and modelled.integrates):
-        return
-    mass = modelled.function(Scored.mass, scores.log)
-    masses = np.asarray(for_each(objective.units, mass, objective.space.constrain(eta)))
-    worst = masses[np.argmax(np.abs(masses - 1))]
-    if abs(worst - 1) > _MASS_ERROR:
-        raise FitError(
-            f"The density integrates to {worst:.6g}, not 1. Check its support, and pass "
-            "normalised=False if it lacks a constant. One with modes that lie far apart needs a "
-            "subclass of Distribution with its own quadrature()."
         )

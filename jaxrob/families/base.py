@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrob.families.basins import FARTHEST, Basins, highest_mode
+from jaxrob.families.basins import FARTHEST, Basins, highest_mode, with_edges
 from jaxrob.numerics.arrays import TINIEST, TINY, AnyArray
 from jaxrob.numerics.derivatives import frozen, through_scalars
 from jaxrob.numerics.jumps import rule_across_jumps
-from jaxrob.numerics.peaks import Height
+from jaxrob.numerics.peaks import found_by
 from jaxrob.numerics.ranges import Range
 from jaxrob.numerics.roots import bisect
 
@@ -93,16 +93,16 @@ class Distribution(ABC):
 
     def bulk(self) -> tuple[AnyArray, AnyArray]:
         """The mode and a rough standard deviation, on a log or logit scale if it has ends."""
-        centres, scales = highest_mode(self._height(), self._reach)
+        centres, scales = found_by(highest_mode, self._height, reach=self._reach)
         return centres[0], scales.mean()
 
     def basins(self) -> Basins:
         """Where its mass lies. A family that gives its own `bulk` has one mode."""
         if self.searches:
-            return Basins.search(self._height(), self._reach, self._modes)
+            return found_by(Basins.search, self._height, reach=self._reach, count=self._modes)
         centre, spread = (jax.lax.stop_gradient(jnp.asarray(part, float)) for part in self.bulk())
         basins = Basins(centre.reshape(1), jnp.full((1, 2), spread))
-        return basins.with_edges(self._height()) if self.may_exclude else basins
+        return found_by(with_edges, self._height, basins) if self.may_exclude else basins
 
     @property
     def searches(self) -> bool:
@@ -234,14 +234,10 @@ class Distribution(ABC):
         """`log_prob` at a value that is known to be possible."""
         return self.log_prob(y)
 
-    def _height(self) -> Height:
-        """The log kernel on the line, with no derivatives."""
-
-        def height(t: Array) -> Array:
-            log = self.log_kernel(self._range.from_line(t)) + self._range.log_slope(t)
-            return jnp.where(self._resolves(t) & (log < jnp.inf), log, -jnp.inf)
-
-        return jnp.vectorize(frozen(height, jnp.zeros(())))
+    def _height(self, t: Array) -> Array:
+        """The log kernel on the line."""
+        log = self.log_kernel(self._range.from_line(t)) + self._range.log_slope(t)
+        return jnp.where(self._resolves(t) & (log < jnp.inf), log, -jnp.inf)
 
     def _tails(self, y: AnyArray, basins: Basins) -> tuple[Array, Array]:
         def one(y: Array) -> tuple[Array, Array]:

@@ -59,16 +59,7 @@ class Basins(NamedTuple):
             heights = height(centres)
             centres = jnp.where(heights > heights[0] - _NEGLIGIBLE_LOG, centres, centres[0])
             scales = _scales_at(height, centres)
-        return cls(centres, scales).with_edges(height)
-
-    def with_edges(self, height: Height) -> Basins:
-        """Ending where the density does, whatever support it declares."""
-        centres, scales, _ = self
-        distances = reaches(height, centres, -jnp.inf, scales[..., None] * _EDGES, _EDGE_STEPS)
-        edges = centres[:, None] + SIDES * jnp.minimum(distances, FARTHEST)
-        if len(centres) == 1:
-            return self._replace(ends=edges)
-        return self.around(centres, scales, edges)
+        return with_edges(height, cls(centres, scales))
 
     def between(self, low: Array, high: Array) -> Basins:
         """Cut off at two places."""
@@ -97,6 +88,16 @@ class Basins(NamedTuple):
         end = None if self.ends is None else self.ends[basin, 1 * is_right]
         is_further = side * (np.arange(self.scales.size) - (2 * basin + is_right)) > 0
         return side, *_outwards(start, side, scale, end), is_further
+
+
+def with_edges(height: Height, basins: Basins) -> Basins:
+    """Ending where the density does, whatever support it declares."""
+    centres, scales, _ = basins
+    distances = reaches(height, centres, -jnp.inf, scales[..., None] * _EDGES, _EDGE_STEPS)
+    edges = centres[:, None] + SIDES * jnp.minimum(distances, FARTHEST)
+    if len(centres) == 1:
+        return basins._replace(ends=edges)
+    return Basins.around(centres, scales, edges)
 
 
 def highest_mode(height: Height, reach: float) -> tuple[Array, Array]:

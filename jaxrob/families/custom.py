@@ -52,7 +52,9 @@ class FromLogDensity(Distribution):
         return peak + jnp.log(jnp.sum(probe.quadrature()[1]))
 
 
-class _FromLogMass(FromLogDensity, Discrete):
+class FromLogMass(FromLogDensity, Discrete):
+    """What it returns for counts."""
+
     may_exclude: ClassVar[bool] = False
 
 
@@ -76,7 +78,7 @@ def from_log_density(
     """
     if not callable(log_density) or len(support) != 2:
         raise ValueError("Give a function of y, and a support like (0, np.inf).")
-    return (_FromLogMass if discrete else FromLogDensity)(log_density, tuple(support), normalised)
+    return (FromLogMass if discrete else FromLogDensity)(log_density, tuple(support), normalised)
 
 
 def exponential_family(
@@ -96,7 +98,7 @@ def exponential_family(
     1.500000
     """
 
-    class Member(_FromLogMass if discrete else FromLogDensity):  # type: ignore[misc]
+    class Member(FromLogMass if discrete else FromLogDensity):  # type: ignore[misc]
         def __init__(self, natural: Any) -> None:
             self.natural = natural = jnp.asarray(natural, float)
 

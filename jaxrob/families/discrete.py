@@ -1,7 +1,8 @@
 """Distributions on the integers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,7 @@ from jax.scipy.special import betainc, gammaincc, gammaln, ndtr
 from jaxrob.families.base import Distribution, sample_shape_of
 from jaxrob.families.basins import Basins
 from jaxrob.numerics.arrays import TINY, AnyArray
-from jaxrob.numerics.derivatives import frozen
-from jaxrob.numerics.peaks import SIDES, Height, peaks, reaches
+from jaxrob.numerics.peaks import SIDES, Height, found_by, peaks, reaches
 from jaxrob.numerics.quadrature import count_ramp
 from jaxrob.numerics.ranges import Range
 from jaxrob.numerics.roots import bisect
@@ -36,7 +36,7 @@ class Discrete(Distribution):
 
     def extent(self) -> tuple[AnyArray, AnyArray]:
         """The values between which all but a negligible part of the mass lies."""
-        firsts, lasts = self._runs()
+        firsts, lasts = self._found(_runs)
         return firsts.min(), lasts.max()
 
     @property
@@ -47,7 +47,7 @@ class Discrete(Distribution):
         return Basins(jnp.zeros(1), jnp.ones((1, 2)))  # which sums have no need of
 
     def typical_value(self) -> Array:
-        return self._modes_found()[1][0] if self.searches else super().typical_value()
+        return jnp.round(self._found(peaks)[0]) if self.searches else super().typical_value()
 
     def bulk(self) -> tuple[AnyArray, AnyArray]:
         """The mean and the standard deviation."""
@@ -109,41 +109,22 @@ class Discrete(Distribution):
     def mean_distance(self, y: AnyArray) -> Array:
         return self.expect(lambda value: jnp.abs(value - y))
 
-    def _modes_found(self) -> tuple[Height, Array]:
-        low, high = jax.lax.stop_gradient(self.support)
+    def _height(self, t: Array) -> Array:
+        low, high = self.support
+        value = jnp.round(t)
+        log = self.log_kernel(jnp.clip(value, low, high))
+        return jnp.where((value >= low) & (value <= high) & (log < jnp.inf), log, -jnp.inf)
 
-        def of_one(place: Array) -> Array:
-            value = jnp.round(place)
-            log = self.log_kernel(jnp.clip(value, low, high))
-            return jnp.where((value >= low) & (value <= high) & (log < jnp.inf), log, -jnp.inf)
-
-        height = jnp.vectorize(frozen(of_one, jnp.zeros(())))
-        grid = low + _SCANNED if Range(*self.support).has_low else np.r_[-_SCANNED[:0:-1], _SCANNED]
-        return height, jnp.round(peaks(height, jnp.minimum(grid, high), self._modes))
-
-    def _runs(self) -> tuple[Array, Array]:
-        """The first and last values of each run with mass. A spare run ends before it starts."""
-        height, modes = self._modes_found()
-        heights = height(modes)
-        floor = heights.max() - _NEGLIGIBLE_LOG
-        modes = jnp.where(heights > floor, modes, modes[jnp.argmax(heights)])
-        distances = jnp.minimum(reaches(height, modes, floor, _RUNGS, _STEPS), _RUNGS[-1])
-        firsts, lasts = (modes[:, None] + SIDES * distances).T
-
-        # Runs that touch become one, since wide strides suit only a run that fades at its ends.
-        order = jnp.argsort(firsts)
-        firsts = jnp.floor(firsts[order])
-        lasts = jnp.ceil(jax.lax.cummax(lasts[order]))
-        leads = firsts > jnp.append(-jnp.inf, lasts[:-1])
-        runs = jnp.cumsum(leads)
-        lasts = jnp.max(jnp.where(runs[:, None] == runs, lasts, -jnp.inf), axis=1)
-        return jnp.where(leads, firsts, lasts + 1), lasts
+    def _found(self, search: Callable[..., Any]) -> Any:
+        low, high = self.support
+        grid = low + _SCANNED if Range(low, high).has_low else np.r_[-_SCANNED[:0:-1], _SCANNED]
+        return found_by(search, self._height, jnp.minimum(grid, high), count=self._modes)
 
     def _cells(self) -> tuple[Array, Array, Array]:
         """Values, how many integers each stands for, and their masses."""
         if not self.searches:
             return self._cells_of(*self.extent(), *self.support)
-        cells = jax.vmap(lambda *run: self._cells_of(*run, *self.support))(*self._runs())
+        cells = jax.vmap(lambda *run: self._cells_of(*run, *self.support))(*self._found(_runs))
         values, widths, masses = (part.ravel() for part in cells)
         return values, widths, masses
 
@@ -381,3 +362,22 @@ class BetaBinomial(Discrete):
 def _log_ways(count: AnyArray, kinds: AnyArray) -> Array:
     """Of choosing so many things from so many kinds, with repeats."""
     return gammaln(count + kinds) - gammaln(kinds) - gammaln(count + 1.0)
+
+
+def _runs(height: Height, grid: Array, count: int) -> tuple[Array, Array]:
+    """The first and last values of each run with mass. A spare run ends before it starts."""
+    modes = jnp.round(peaks(height, grid, count))
+    heights = height(modes)
+    floor = heights.max() - _NEGLIGIBLE_LOG
+    modes = jnp.where(heights > floor, modes, modes[jnp.argmax(heights)])
+    distances = jnp.minimum(reaches(height, modes, floor, _RUNGS, _STEPS), _RUNGS[-1])
+    firsts, lasts = (modes[:, None] + SIDES * distances).T
+
+    # Runs that touch become one, since wide strides suit only a run that fades at its ends.
+    order = jnp.argsort(firsts)
+    firsts = jnp.floor(firsts[order])
+    lasts = jnp.ceil(jax.lax.cummax(lasts[order]))
+    leads = firsts > jnp.append(-jnp.inf, lasts[:-1])
+    runs = jnp.cumsum(leads)
+    lasts = jnp.max(jnp.where(runs[:, None] == runs, lasts, -jnp.inf), axis=1)
+    return jnp.where(leads, firsts, lasts + 1), lasts

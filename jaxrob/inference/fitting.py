@@ -90,14 +90,16 @@ def fit(
     require_float64()
     space, start = read_init(init)
 
-    def reader(row: PyTree) -> None:
-        distribution = as_distribution(model(space.placeholders(), row))
+    def reader(row: PyTree) -> Any:
+        return model(space.placeholders(), row)
+
+    def scorer(distribution: Any, row: PyTree) -> None:
         if reads_row(score):
             y = row[response] if isinstance(response, str) else jnp.zeros(len(response))
-            score(for_response(distribution, y), y, row)
+            score(for_response(as_distribution(distribution), y), y, row)
 
     with explained("The model"):
-        observations = read_observations(data, weights, reader, response, cluster)
+        observations = read_observations(data, weights, reader, response, cluster, scorer)
 
     def of_theta(theta: Array, row: PyTree) -> Any:
         return model(space.for_users(theta), row)

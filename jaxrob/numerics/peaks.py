@@ -3,21 +3,34 @@
 Each ``height`` takes an array, and is −∞ where the function is not defined.
 """
 
+import functools
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrob.numerics.arrays import AnyArray
+from jaxrob.numerics.arrays import AnyArray, PyTree
+from jaxrob.numerics.compiling import tracing_once
 from jaxrob.numerics.roots import bisect
+from jaxrob.numerics.select import only_if
+from jaxrob.numerics.tracing import Traced, trace
 
 type Height = Callable[[Array], Array]
 
 SIDES = np.array([-1.0, 1.0])
-_ZOOM = np.linspace(0, 1, 9)  # each round keeps two of these cells, so it gains two bits
+_ZOOM = np.linspace(-1, 1, 9)  # each round keeps two of these cells, so it gains two bits
 _ZOOMS = 24  # which place a peak to rounding
+_LEVEL = 1e-10  # heights that differ by less need no closer look
+
+
+class _Zoom(NamedTuple):
+    best: Array
+    low: Array
+    high: Array
+    rounds_left: Array
 
 
 def peaks(height: Height, grid: AnyArray, count: int) -> Array:
@@ -32,15 +45,17 @@ def peaks(height: Height, grid: AnyArray, count: int) -> Array:
         places.append(jnp.where(jnp.isfinite(heights).any(), jnp.argmax(heights), places[0]))
     chosen = jnp.stack(places)
 
-    def zoom(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def zoom(state: _Zoom) -> _Zoom:
         # The best point so far is always among them, so a narrow support is never lost.
-        best, low, high = (part[:, None] for part in state)
-        points = best + (best - low) * np.minimum(2 * _ZOOM - 1, 0)
-        points += (high - best) * np.maximum(2 * _ZOOM - 1, 0)
-        return _around(points, jnp.argmax(height(points), axis=1))
+        best, low, high = (part[:, None] for part in state[:3])
+        points = best + (best - low) * np.minimum(_ZOOM, 0) + (high - best) * np.maximum(_ZOOM, 0)
+        heights = height(points)
+        is_level = jnp.all(jnp.ptp(heights, axis=1) < _LEVEL)
+        rounds = jnp.where(is_level, 0, state.rounds_left - 1)
+        return _Zoom(*_around(points, jnp.argmax(heights, axis=1)), rounds)
 
-    first = _around(jnp.broadcast_to(grid, (count, len(grid))), chosen)
-    return jax.lax.fori_loop(0, _ZOOMS, zoom, first)[0]
+    first = _Zoom(*_around(jnp.broadcast_to(grid, (count, len(grid))), chosen), jnp.array(_ZOOMS))
+    return jax.lax.while_loop(lambda state: state.rounds_left > 0, zoom, first).best
 
 
 def _around(points: Array, places: Array) -> tuple[Array, Array, Array]:
@@ -64,4 +79,30 @@ def reaches(height: Height, starts: Array, floors: AnyArray, rungs: AnyArray, st
     has_fallen = ~is_above(rungs)
     far = jnp.min(jnp.where(has_fallen, rungs, rungs[..., -1:]), axis=-1, keepdims=True)
     near = jnp.max(jnp.where(rungs < far, rungs, 0.0), axis=-1, keepdims=True)
-    return jnp.where(has_fallen.any(axis=-1), bisect(is_above, near, far, steps)[..., 0], jnp.inf)
+    found = only_if(has_fallen.any(), lambda: bisect(is_above, near, far, steps), far)
+    return jnp.where(has_fallen.any(axis=-1), found[..., 0], jnp.inf)
+
+
+def found_by(
+    search: Callable[..., PyTree],
+    function: Callable[[Array], Array],
+    *arrays: PyTree,
+    **settings: Any,
+) -> Any:
+    """``search(height, *arrays, **settings)``, for a function of one number.
+
+    It has no derivative, and its trace is shared by all the searches of that function.
+    """
+    traced, _ = trace(function, jax.ShapeDtypeStruct((), float))
+    with tracing_once():
+        return _searched(search, tuple(settings.items()), *jax.lax.stop_gradient((traced, arrays)))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _searched(
+    search: Callable[..., PyTree], settings: Any, function: Traced, arrays: PyTree
+) -> Any:
+    def height(places: Array) -> Array:
+        return jax.vmap(function)(places.ravel()).reshape(places.shape)
+
+    return search(height, *arrays, **dict(settings))

@@ -95,3 +95,9 @@ def trace(function: Callable[..., Any], *examples: Any) -> tuple[Traced, Any]:
     return Traced(
         arrays, np.array(numbers), _Program(fingerprint, jax.tree.structure(shape), lifted)
     ), shape
+
+
+@jax.jit
+def evaluate(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function that is a pytree, as one operation whose trace JAX can reuse."""
+    return function(*arguments)

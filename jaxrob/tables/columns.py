@@ -288,9 +288,9 @@ def _not_numbers(name: str, values: pd.Index) -> str:
     )
 
 
-def read_new_rows(data: TableLike, names: list[str]) -> Table:
+def read_new_rows(data: TableLike, names: list[str], reader: str = "The formula") -> Table:
     """The columns of other data that a fit read."""
     available = column_names(data)
     for name in names:
-        require_column(name, available, "The formula")
+        require_column(name, available, reader)
     return read_table(data, names)

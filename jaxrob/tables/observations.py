@@ -35,6 +35,7 @@ class Observations:
     table: Table
     clusters: Grouping | None = None
     stacked: tuple[str, ...] = ()  # the columns of a response that has several
+    for_scoring: tuple[str, ...] = ()  # those that only a rule reads, and no prediction needs
 
     @property
     def has_covariates(self) -> bool:
@@ -55,6 +56,7 @@ class _Recorder(Mapping[str, Any]):
         self.names = column_names(data)
         self.whole = whole
         self.read: dict[str, NDArray] = {}
+        self.for_scoring: tuple[str, ...] = ()
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.read:
@@ -78,8 +80,12 @@ def read_observations(
     reader: Callable[[Any], Any],
     response: str | Sequence[str] | None = None,
     cluster: ColumnLike = None,
+    scorer: Callable[[Any, Any], Any] | None = None,
 ) -> Observations:
-    """Keep the columns that ``reader(row)`` reads, and the rows that miss none of them."""
+    """Keep the columns that ``reader(row)`` reads, and the rows that miss none of them.
+
+    ``scorer(what that returned, row)`` may read more.
+    """
     is_array = _is_array(data)
     if is_array and response is not None:
         raise ValueError(
@@ -96,7 +102,11 @@ def read_observations(
         row = _Recorder(columns, whole)
 
         def read() -> None:
-            reader(row[_ARRAY] if is_array else row)
+            returned = reader(row[_ARRAY] if is_array else row)
+            known = set(row.read)
+            if scorer is not None:
+                scorer(returned, row)
+            row.for_scoring = tuple(name for name in row.read if name not in known)
 
         jax.eval_shape(read)
         return row
@@ -115,7 +125,7 @@ def read_observations(
     if stacked:
         arrays = {name: arrays[name] for name in row.read} | _stack(table, stacked)
     data = arrays[_ARRAY] if is_array else arrays
-    return Observations(data, case_weights, table, clusters, stacked)
+    return Observations(data, case_weights, table, clusters, stacked, row.for_scoring)
 
 
 def response_key(response: str | Sequence[str]) -> str:
@@ -166,10 +176,12 @@ def read_covariates(
     data: TableLike, fitted: Observations, response: str
 ) -> tuple[dict[str, NDArray], NDArray, pd.Index]:
     """Rows to predict, with a stand-in response; which of ``data`` they are; and its labels."""
-    old = {name: column for name, column in fitted.data.items() if name != response}
-    table = read_new_rows(data, list(old))
+    unneeded = {response, *fitted.for_scoring}
+    old = {name: column for name, column in fitted.data.items() if name not in unneeded}
+    table = read_new_rows(data, list(old), "The model")
     rows = {name: table.numbers(name).astype(column.dtype) for name, column in old.items()}
-    rows[response] = np.repeat(fitted.data[response][:1], len(table), axis=0)
+    for name in unneeded & set(fitted.data):
+        rows[name] = np.repeat(fitted.data[name][:1], len(table), axis=0)
     return rows, table.kept, row_labels(data, len(table.kept))
 
 

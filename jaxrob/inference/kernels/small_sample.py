@@ -16,7 +16,8 @@ from jaxrob.numerics.matrices import scaled_inverse
 
 _FEWEST_DF = 1.0
 _HELD = 1e6  # the weight that keeps the centres in place while the spreads move
-_RIDGE = 1e-14  # for a parameter that moves neither
+# A shape parameter leaves many ways to widen the spreads. This picks the shortest, in errors.
+_RIDGE = 1e-7
 
 
 class SmallSample(NamedTuple):
@@ -52,7 +53,7 @@ class SmallSample(NamedTuple):
 
         spreads = moves.spreads.products(weights)
         both = _HELD * hat.products + spreads
-        both += jnp.diag(_RIDGE * jnp.diag(both) + TINY)
+        both += _RIDGE * scaled_inverse(covariance)
         parts = jnp.ones((1, *covariance.shape)) * covariance
         if len(samples) > 1:
             parts = jnp.stack(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from jaxrob import scores
 from jaxrob.families.base import Distribution
 from jaxrob.families.combined import Censored
-from jaxrob.families.custom import FromLogDensity, as_distribution
+from jaxrob.families.custom import FromLogDensity, FromLogMass, as_distribution
 from jaxrob.families.joint import for_response
 from jaxrob.inference.kernels.expectation import Expectation, Factored, Quadrature
 from jaxrob.inference.kernels.locations import Locations
@@ -24,10 +24,11 @@ from jaxrob.inference.kernels.rejection import Density
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.units import Function, Rows, Units, for_each
 from jaxrob.inference.setup.scored import Scored, reads_row
+from jaxrob.inference.setup.sealed import SealedDensity
 from jaxrob.inference.setup.user_functions import explained
 from jaxrob.numerics.arrays import PyTree
 from jaxrob.numerics.compiling import tracing_afresh, tracing_once
-from jaxrob.numerics.tracing import trace
+from jaxrob.numerics.tracing import evaluate, trace
 from jaxrob.parameters import Space
 from jaxrob.scores.rules import BuiltIn, Rule
 
@@ -120,7 +121,13 @@ class Modelled:
 
         with explained("The model"):
             traced, shapes = trace(pytree_or_none, *examples)
-        return cls(model if shapes is None else traced, response, examples, seen[0], shapes)
+            traits = seen[0]
+            if traits.kind in (FromLogDensity, FromLogMass) and not examples[1][response].shape:
+                assert traits.support is not None
+                model = SealedDensity.of(
+                    model, examples, traits.support, traits.is_discrete, traits.normalised
+                )
+        return cls(model if shapes is None else traced, response, examples, traits, shapes)
 
     def function(self, method: Callable[..., Any], rule: Rule, *first: PyTree) -> Function:
         """A method of `Scored`, as a pytree. ``first`` are examples of any arguments before θ."""
@@ -143,6 +150,12 @@ class Modelled:
         """Whether it integrates a user's density. The package's own families need no check."""
         is_users = self.shapes is None and issubclass(self.traits.kind, Distribution)
         return is_users and self.integrates
+
+    def is_sealed(self, rule: Rule) -> bool:
+        """Whether its functions for that rule can do without tracing the user's code again."""
+        return self.shapes is not None or (
+            isinstance(self.model, SealedDensity) and isinstance(rule, BuiltIn) and is_ours(rule)
+        )
 
     def hides_limits(self, units: Units, theta: NDArray) -> bool:
         """Whether only the censored rows tell their limits. No K can be expected without them."""
@@ -237,11 +250,11 @@ class Modelled:
     def _bound(self, scored: Scored, method: Callable[..., Any], *first: PyTree) -> Function:
         if self.shapes is not None:
             return Partial(method, scored)
+        if self.is_sealed(scored.rule):
+            return Partial(_evaluated, Partial(method, scored))
         with explained("The rule"):
             return trace(functools.partial(method, scored), *first, *self.examples)[0]
 
 
-@jax.jit
-def evaluate(function: Function, *arguments: Any) -> Any:
-    """Call a function that is a pytree, compiled."""
-    return function(*arguments)
+def _evaluated(function: Function, *arguments: Any) -> Any:
+    return evaluate(function, *arguments)

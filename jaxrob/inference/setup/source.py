@@ -46,7 +46,7 @@ class Source:
         """The model, which a bare loss lacks."""
         if self.modelled is None:
             raise ValueError(f"{what} needs a model, and this fit has a bare loss. Use jaxrob.fit.")
-        if self.modelled.shapes is None:  # so that each new use traces the user's function again
+        if not self.modelled.is_sealed(self.rule):
             now = self.modelled.function(Scored.loss, self.rule)
             assert isinstance(now, Traced) and isinstance(self.loss, Traced)
             if now.content() != self.loss.content():

@@ -7,6 +7,7 @@ squares, and search for no other minimum.
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
+from statsmodels.regression.quantile_regression import QuantReg
 from timing import InR, Job, main
 
 from jaxrob import models, scores
@@ -76,6 +77,17 @@ def with_summary(rows, columns):
     return ours, InR("robustbase", theirs, "coef(result)[2]", data)
 
 
+def quantiles(rows, columns):
+    formula, data = table(rows, columns)
+    x, y = matrices(data)
+
+    def ours():
+        fit = models.quantile_regression(formula, data, level=0.75)
+        return str(fit) and fit.params.iloc[1]
+
+    return ours, lambda: QuantReg(y, x).fit(0.75).params[1]
+
+
 def batch(search):
     formula, data = table(100, 3)
     fit, x = models.regression(formula, data, score=RULE, restricted=False), matrices(data)[0]
@@ -118,6 +130,14 @@ JOBS = [
     ),
     Job("Tsallis regression, 10,000×10", "delicatessen", regression, (10_000, 10)),
     Job("Tsallis regression, 1,000,000×10", "delicatessen", regression, (1_000_000, 10)),
+    Job(
+        "Quantile regression and summary, 100,000×10",
+        "statsmodels",
+        quantiles,
+        (100_000, 10),
+        1,
+        1e-3,
+    ),
     Job("10,000 refits at 100×3", "delicatessen", batch, (True,), peer_share=0.01),
     Job("The same with search=False", "delicatessen", batch, (False,), peer_share=0.01),
     Job("A confidence curve of 200 points", "SciPy loop", curve),

@@ -72,7 +72,8 @@ def test_a_profile_that_is_lost_keeps_its_last_value():
 
 def test_a_fit_that_fails_for_no_known_reason_warns_and_gives_no_intervals():
     def loss(p, y):
-        return (y - p["m"]) ** 2 + 10 * jnp.abs(p["m"] - 0.3)
+        """Its derivative is not that of its values."""
+        return (y - p["m"]) ** 2 + 10 * (p["m"] - jax.lax.stop_gradient(p["m"]))
 
     with pytest.warns(ConvergenceWarning, match="did not converge") as caught:
         fit = jaxrob.fit_loss(loss, Y, init={"m": 1.0})

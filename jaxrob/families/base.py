@@ -102,7 +102,11 @@ class Distribution(ABC):
             return found_by(Basins.search, self._height, reach=self._reach, count=self._modes)
         centre, spread = (jax.lax.stop_gradient(jnp.asarray(part, float)) for part in self.bulk())
         basins = Basins(centre.reshape(1), jnp.full((1, 2), spread))
-        return found_by(with_edges, self._height, basins) if self.may_exclude else basins
+        return (
+            found_by(with_edges, self._height, basins, reach=self._reach)
+            if self.may_exclude
+            else basins
+        )
 
     @property
     def searches(self) -> bool:
@@ -243,8 +247,11 @@ class Distribution(ABC):
         def one(y: Array) -> tuple[Array, Array]:
             side, _, masses = self._beyond(y, basins)
             tail = masses.sum()
-            return jnp.where(side > 0, 1 - tail, tail), jnp.where(side > 0, tail, 1 - tail)
+            rest = whole - tail
+            return jnp.where(side > 0, rest, tail), jnp.where(side > 0, tail, rest)
 
+        # With several basins, the rest may be a far tail too. So it shares the rule's own error.
+        whole = 1.0 if len(basins.centres) == 1 else self._rule_of(basins)[1].sum()
         return jnp.vectorize(one)(jnp.asarray(y, float))
 
     def _beyond(self, y: AnyArray, basins: Basins) -> tuple[Array, Array, Array]:

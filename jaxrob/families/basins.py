@@ -24,6 +24,7 @@ _SPARE_PLACES = np.array([0.0, 6.0, -6.0, 36.0])
 _SCALES = np.geomspace(1e-15, 1e15, 40)
 _SCALE_STEPS = 6  # which find a scale within a few percent
 _EDGES = np.geomspace(1, 1e4, 14)  # in scales; an edge that is further out has no mass near it
+_ROUNDED_LOG = 30.0
 _EDGE_STEPS = 44  # which find an edge to 13 digits
 
 
@@ -59,7 +60,7 @@ class Basins(NamedTuple):
             heights = height(centres)
             centres = jnp.where(heights > heights[0] - _NEGLIGIBLE_LOG, centres, centres[0])
             scales = _scales_at(height, centres)
-        return with_edges(height, cls(centres, scales))
+        return with_edges(height, cls(centres, scales), reach)
 
     def between(self, low: Array, high: Array) -> Basins:
         """Cut off at two places."""
@@ -90,11 +91,13 @@ class Basins(NamedTuple):
         return side, *_outwards(start, side, scale, end), is_further
 
 
-def with_edges(height: Height, basins: Basins) -> Basins:
+def with_edges(height: Height, basins: Basins, reach: float) -> Basins:
     """Ending where the density does, whatever support it declares."""
     centres, scales, _ = basins
     distances = reaches(height, centres, -jnp.inf, scales[..., None] * _EDGES, _EDGE_STEPS)
     edges = centres[:, None] + SIDES * jnp.minimum(distances, FARTHEST)
+    if reach < FARTHEST:  # a log or logit scale, where rounding makes edges that are none
+        edges = jnp.where(SIDES * edges > _ROUNDED_LOG, SIDES * FARTHEST, edges)
     if len(centres) == 1:
         return basins._replace(ends=edges)
     return Basins.around(centres, scales, edges)

@@ -38,7 +38,7 @@ def quantile_regression(
 
     >>> from jaxrob import datasets
     >>> quantile_regression("stack.loss ~ Air.Flow", datasets.stackloss()).params.round(2).to_dict()
-    {'Intercept': -47.0, 'Air.Flow': 1.07}
+    {'Intercept': -43.0, 'Air.Flow': 1.0}
     """
     require_float64()
     level = float(require_probability("level", level))

@@ -127,7 +127,7 @@ def squares(p, row):
         (lambda p, row: max(row["y"], p["a"]), "cannot be traced.*jnp.where"),
         (lambda p, row: row["y"] * jnp.ones(3), r"shape \(3,\). Return one number"),
         (lambda p, row: jnp.log(p["a"]) + row["y"], "not finite at the starting values.*positive"),
-        (lambda p, row: jnp.abs(row["y"] - p["a"]), "no curvature in 'a'"),
+        (lambda p, row: row["y"] ** 2 + 0 * p["a"], "no curvature in 'a'"),
         (lambda p, row: jnp.exp(-p["a"] * row["y"] ** 2), "no finite minimum"),
     ],
 )

@@ -14,7 +14,12 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def case(page):
+    """The longest page only repeats what other quick tests call."""
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name == "mixed.md"))
+
+
+@pytest.mark.parametrize("page", list(map(case, PAGES)))
 def test_examples_run_and_converge(page):
     matplotlib.use("agg")
     names = {}

@@ -104,7 +104,9 @@ class Mixture(_Combined):
     def basins(self) -> Basins:
         parts = [part.basins() for part in self._parts]
         centres = jnp.concatenate([part.centres for part in parts])
-        return Basins.around(centres, jnp.concatenate([part.scales for part in parts]))
+        scales = jnp.concatenate([part.scales for part in parts])
+        # A narrow component's basin may hold a wide one's tail, so its rule has to suit both.
+        return Basins.around(centres, jnp.sqrt(scales * scales.max()))
 
     def quadrature(self) -> Rule:
         if self._is_smooth:

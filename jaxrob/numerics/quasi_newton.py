@@ -45,11 +45,16 @@ class _State(NamedTuple):
 
 
 def minimise_kinked(
-    terms: Callable[[Array], Array], start: Array, root: Array, bounded: NDArray
+    terms: Callable[[Array], Array],
+    start: Array,
+    root: Array,
+    bounded: NDArray,
+    enough: Array | float = 0.0,
 ) -> Minimum:
     """Minimise the sum of ``terms``, by moves along the columns of ``root``.
 
-    Each column should be roughly a standard error long. ``bounded`` is as in `minimise`.
+    Each column should be roughly a standard error long. ``bounded`` is as in `minimise`. It stops
+    early after a step that promised less than ``enough``.
     """
 
     def total(place: Array) -> tuple[Array, Array]:
@@ -78,6 +83,7 @@ def minimise_kinked(
         endings = {
             Status.NOT_FINITE: is_first & ~is_finite,
             Status.CONVERGED: ~is_taken & is_pinned,
+            Status.FAR_ENOUGH: is_taken & ~is_first & (gain < enough),
         }
         status = first_that_holds(endings, Status.OUT_OF_STEPS)
 

@@ -74,7 +74,10 @@ def common(ours, theirs, y):
     return power, crps
 
 
-@pytest.mark.parametrize("name", CONTINUOUS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.slow] * (n == "far and narrow")) for n in CONTINUOUS],
+)
 def test_continuous(name):
     ours, theirs = CONTINUOUS[name]
     y = theirs.ppf([1e-4, 0.3, 0.99])

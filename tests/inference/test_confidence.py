@@ -95,6 +95,7 @@ def test_refit_estimator_and_a_new_fit_agree(fit):
         fit.refit(responses[0])
 
 
+@pytest.mark.slow
 def test_derivatives_match_finite_differences(fit):
     y, direction = line_data().y.to_numpy(), np.random.default_rng(5).normal(size=50)
 

@@ -118,6 +118,14 @@ def test_quantile_regression_is_exact_with_ties_levels_and_odd_units(level):
     assert (fit.bse > 0).all() and len(fit.anova()) == 2
 
 
+@pytest.mark.parametrize("decimals", [12, 0], ids=["distinct", "tied"])
+def test_a_large_one_is_exact_too(decimals):
+    data = pd.DataFrame({"x": Y[::-1], "y": Y + Y[::-1]}).round(decimals)
+    fit = models.quantile_regression("y ~ x", data, level=0.3)
+    least = least_pinball(np.c_[np.ones(len(Y)), data.x], data.y.to_numpy(), 0.3)
+    assert fit.loss == pytest.approx(least, abs=1e-8)
+
+
 def test_a_laplace_likelihood_finds_the_median():
     y = Y[:101]
     fit = jaxrob.fit(

@@ -25,7 +25,9 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("is_written", [False, True], ids=["family", "log density"])
+@pytest.mark.parametrize(
+    "is_written", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["family", "log density"]
+)
 def test_rules_of_one_number(is_written):
     dist = families.from_log_density(NORMAL.log_prob).with_modes(1) if is_written else NORMAL
     values = jax.jit(lambda: [rule(dist, y) for rule, y, _, _ in CASES])()

@@ -197,7 +197,9 @@ def _with_small_sample(objective: SumOfLosses, solved: Solved) -> Solved:
     if objective.has_modelled_rows:
         return _with_residuals(objective, solved)
     if objective.has_empirical_variability and objective.has_kinks:
-        return solved._replace(crossings=1 / jnp.mean(1 / objective.axes(solved.eta).crossings))
+        crossings = 1 / jnp.mean(1 / objective.axes(solved.eta).crossings)
+        # The parameters use some of them up.
+        return solved._replace(crossings=crossings**2 / (crossings + len(solved.eta)))
     if objective.has_empirical_variability and len(objective.units.counts) <= MOST_CLUSTERS:
         return solved._replace(skews=skews(objective, solved.eta, solved.information.naive))
     return solved

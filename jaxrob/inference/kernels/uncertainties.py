@@ -19,7 +19,6 @@ from jaxrob.results.uncertainty import Reference, Uncertainty
 _PLAIN_EXCESS = 9.0
 _RESTRICTED_EXCESS = 2.0
 _NOISE_PER_SKEW = 3.0  # as Satterthwaite's rule gives it for the squares of χ² scores
-_NOISE_PER_CROSSING = 1.0  # between ½ for a root, which is in K⁻¹, and 2 for a Wald pivot, in K⁻²
 _FEWEST_DF_BY_SKEW = 3.0  # one wild cluster can make the skew seem as large as it likes
 _LARGEST_EXPONENT = 600.0  # whose exponential is still a float
 _NO_BEND = 1e-30
@@ -99,7 +98,8 @@ class FromClusters(OfLoss):
 
     def df(self, contrasts: Values) -> Values:
         if self.leverage is None:
-            noise = 0.0 if self.crossings is None else _NOISE_PER_CROSSING / self.crossings
+            # A χ² on ν degrees of freedom has the relative variance 2/ν.
+            noise = 0.0 if self.crossings is None else 1 / (2 * self.crossings)
             df = (self.count - 1) / (1 + noise * (self.count - 1))
             return df + namespace(contrasts).zeros(len(contrasts))
         return self.leverage.df(contrasts)

@@ -17,11 +17,12 @@ from jaxrob.numerics.arrays import TINIEST
 from jaxrob.numerics.matrices import diagonal
 from jaxrob.numerics.select import choose
 
-# For m effective rows, a window reaches 1.1·m^0.3 standard errors, which is about Bofinger's width
-# for a quantile. Then about 1.4·m^0.8 rows cross a kink in it.
-_REACH = 1.1
+# For m effective rows, a window reaches 0.6·m^0.3 standard errors. That is half of Bofinger's width
+# for a quantile, which blurs K where the variances are unequal.
+_REACH = 0.6
 _REACH_POWER = 0.3
-_CROSSINGS = 1.4
+_LEAST_REACH = 2.2  # so that it spans a 95% interval
+_CROSSINGS = 1.3  # rows that cross a kink, for each unit of reach times √m
 _CORE = 1e-5  # of the first width. Rows within it are on their kinks because the fit put them there
 _MOST_ROUNDS = 20
 _NEAR_ENOUGH = 0.15  # in the logarithm of a width
@@ -71,12 +72,12 @@ class Axes(NamedTuple):
     @property
     def crossings(self) -> Array:
         """For each axis, about how many rows cross a kink. K's relative variance is 1 over that."""
-        return _CROSSINGS * self.effective_rows ** (0.5 + _REACH_POWER)
+        return _CROSSINGS * self.reaches * jnp.sqrt(self.effective_rows)
 
     @property
     def reaches(self) -> Array:
         """Of the window, in standard errors."""
-        return _REACH * self.effective_rows**_REACH_POWER
+        return jnp.maximum(_REACH * self.effective_rows**_REACH_POWER, _LEAST_REACH)
 
 
 class _Search(NamedTuple):

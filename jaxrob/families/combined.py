@@ -18,6 +18,8 @@ from jaxrob.numerics.arrays import TINIEST, AnyArray
 
 type Rule = tuple[Array, Array]  # values and their masses
 
+_OVERLAP = 3.0  # in the sum of two scales
+
 
 class _Combined(Distribution):
     """It takes its traits from its parts."""
@@ -105,8 +107,12 @@ class Mixture(_Combined):
         parts = [part.basins() for part in self._parts]
         centres = jnp.concatenate([part.centres for part in parts])
         scales = jnp.concatenate([part.scales for part in parts])
-        # A narrow component's basin may hold a wide one's tail, so its rule has to suit both.
-        return Basins.around(centres, jnp.sqrt(scales * scales.max()))
+        # Where components overlap, a basin's rule has to suit both the narrowest and the widest.
+        own = scales.mean(axis=1)
+        overlaps = jnp.abs(centres - centres[:, None]) < _OVERLAP * (own + own[:, None])
+        least = jnp.min(jnp.where(overlaps, own, jnp.inf), axis=1)
+        most = jnp.max(jnp.where(overlaps, own, 0.0), axis=1)
+        return Basins.around(centres, scales * (jnp.sqrt(least * most) / own)[:, None])
 
     def quadrature(self) -> Rule:
         if self._is_smooth:

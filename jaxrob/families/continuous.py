@@ -38,7 +38,7 @@ class Normal(Distribution):
         return log_ndtr(z), log_ndtr(-z)
 
     def quantile(self, probability: AnyArray) -> Array:
-        return self.loc + self.scale * ndtri(probability)
+        return ndtri(probability) * self.scale + self.loc
 
     def moments(self) -> tuple[Array, Array]:
         return jnp.asarray(self.loc), jnp.square(self.scale)
@@ -46,7 +46,7 @@ class Normal(Distribution):
     def kernel_means(self, y: AnyArray, bandwidth: AnyArray) -> tuple[Array, Array]:
         variance = bandwidth**2 + self.scale**2
         with_value = jnp.exp(-((y - self.loc) ** 2) / (2 * variance)) / jnp.sqrt(variance)
-        return bandwidth * with_value, bandwidth / jnp.sqrt(variance + self.scale**2)
+        return with_value * bandwidth, jax.lax.rsqrt(variance + self.scale**2) * bandwidth
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         shape = sample_shape_of(sample_shape, self.loc, self.scale)
@@ -97,7 +97,7 @@ class Laplace(Distribution):
 
     def quantile(self, probability: AnyArray) -> Array:
         gap = jnp.asarray(probability) - 0.5
-        return self.loc - self.scale * jnp.sign(gap) * jnp.log1p(-2 * jnp.abs(gap))
+        return -jnp.sign(gap) * jnp.log1p(-2 * jnp.abs(gap)) * self.scale + self.loc
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         shape = sample_shape_of(sample_shape, self.loc, self.scale)
@@ -303,7 +303,7 @@ class Weibull(Positive):
         return log_complement(above), above
 
     def quantile(self, probability: AnyArray) -> Array:
-        return self.scale * (-jnp.log1p(-probability)) ** (1 / self.shape)
+        return (-jnp.log1p(-probability)) ** (1 / self.shape) * self.scale
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         shape = sample_shape_of(sample_shape, self.shape, self.scale)

@@ -124,7 +124,9 @@ class Discrete(Distribution):
         """Values, how many integers each stands for, and their masses."""
         if not self.searches:
             return self._cells_of(*self.extent(), *self.support)
-        cells = jax.vmap(lambda *run: self._cells_of(*run, *self.support))(*self._found(_runs))
+        cells = jax.vmap(lambda run: self._cells_of(run[0], run[1], *self.support))(
+            self._found(_runs)
+        )
         values, widths, masses = (part.ravel() for part in cells)
         return values, widths, masses
 

@@ -56,12 +56,12 @@ class _Extreme(Distribution):
         is_small = jnp.abs(product) < _SERIES
         large = jnp.where(is_small, 1.0, product)
         ratio = jnp.where(is_small, _series(_EXP_SERIES, product), jnp.expm1(large) / large)
-        return self.loc + self.scale * z * ratio
+        return ratio * self.scale * z + self.loc
 
     def _unbent(self, y: AnyArray) -> tuple[Array, Array]:
         """z, and whether there is one. If not, z is only a stand-in."""
-        standard = (jnp.asarray(y) - self.loc) / self.scale
-        is_inside = self.shape * standard > -1
+        standard = jnp.asarray((y - self.loc) / self.scale)
+        is_inside = standard * self.shape > -1
         product = jnp.where(is_inside, self.shape * standard, 0.0)
         is_small = jnp.abs(product) < _SERIES
         large = jnp.where(is_small, 1.0, product)

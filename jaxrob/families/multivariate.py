@@ -39,7 +39,7 @@ class MultivariateNormal(Distribution):
     def mean_distance(self, y: AnyArray) -> Array:
         """E‖Y − y‖, as π^(−½)·∫ E[‖Y − y‖²·exp(−t‖Y − y‖²)]·t^(−½) dt."""
         gap = y - self.loc
-        rates = np.exp(_LOG_RATES) / jax.lax.stop_gradient(jnp.trace(self.covariance))
+        rates = jnp.exp(_LOG_RATES) / jax.lax.stop_gradient(jnp.trace(self.covariance))
 
         def integrand(rate: Array) -> Array:
             mean, shrinking = self._kernel_mean(gap, rate)

@@ -146,6 +146,10 @@ class OfPivot(ConfidenceDistribution):
         """The two-sided p-value where r is ``root``."""
         return float(2 * ndtr(-np.abs(self._calibration.forward(np.asarray(root)))))
 
+    def pvalue_up_to(self, value: float, enough: float) -> float:
+        """The two-sided p-value, or a bound on it once the size of r is ``enough``."""
+        return self.pvalue_of(self._roots(np.array([value]), enough)[0])
+
     def wald_root(self, value: float) -> float:
         """About what r is at ``value``."""
         return (self.estimate - value) / self._error

@@ -138,10 +138,10 @@ class Fitted(Result):
         return Summary(self._source.title, facts, {})
 
     def _tables_and_notes(self, alpha: float) -> tuple[dict[str, pd.DataFrame], list[str]]:
-        lows, highs = self._objective.space.ranges_at(slice(None))
+        lows, highs = np.array(self._objective.space.ranges_at(slice(None)))
         tabulation = self._tabulation(is_printed=True)
         distributions = tabulation.distributions
-        can_be_zero = self._labels[np.less(lows, 0) & np.greater(highs, 0)]
+        can_be_zero = self._labels[(lows < 0) & (highs > 0)]
         # What would be a warning is a note here.
         with warnings.catch_warnings(
             record=True, action="always", category=ProfileWarning

@@ -10,8 +10,6 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from jaxrob import scores
-from jaxrob.families.custom import as_distribution
-from jaxrob.families.joint import for_response
 from jaxrob.inference.kernels.equations import Equations
 from jaxrob.inference.kernels.loss import Loss
 from jaxrob.inference.kernels.objective import Objective
@@ -20,6 +18,7 @@ from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.predicting import ModelFit
 from jaxrob.inference.result import Fit
 from jaxrob.inference.setup.assembly import examples_of, rows_of, with_information
+from jaxrob.inference.setup.modelled import reading_all
 from jaxrob.inference.setup.scored import reads_row
 from jaxrob.inference.setup.solving import solve, solve_model
 from jaxrob.inference.setup.source import Source
@@ -90,13 +89,15 @@ def fit(
     require_float64()
     space, start = read_init(init)
 
+    def stand_in(row: PyTree) -> Array:
+        return 1.0 * row[response] if isinstance(response, str) else jnp.zeros(len(response))
+
     def reader(row: PyTree) -> Any:
-        return model(space.placeholders(), row)
+        return reading_all(model(space.placeholders(), row), stand_in(row))
 
     def scorer(distribution: Any, row: PyTree) -> None:
         if reads_row(score):
-            y = row[response] if isinstance(response, str) else jnp.zeros(len(response))
-            score(for_response(as_distribution(distribution), y), y, row)
+            score(distribution, stand_in(row), row)
 
     with explained("The model"):
         observations = read_observations(data, weights, reader, response, cluster, scorer)

@@ -14,6 +14,7 @@ from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.kernels.units import Function
 from jaxrob.inference.result import Fit
 from jaxrob.inference.setup.assembly import examples_of, pairs_of, with_information
+from jaxrob.inference.setup.modelled import reading_all
 from jaxrob.inference.setup.paired import pair_losses
 from jaxrob.inference.setup.solving import solve
 from jaxrob.inference.setup.source import Source
@@ -85,7 +86,9 @@ def fit_pairwise(
     label = cluster if isinstance(cluster, str) else "cluster"
 
     def reader(row: PyTree) -> None:
-        loglik(space.placeholders(), row, row)
+        returned = loglik(space.placeholders(), row, row)
+        if response is not None:
+            reading_all(returned, jnp.zeros(2 * row[response].size))
         for name in coordinates:
             row[name]
         if sample:

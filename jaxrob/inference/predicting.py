@@ -32,8 +32,7 @@ class ModelFit(Fit):
         A row that misses a value gets NaN.
         """
         rows, kept, index = self._rows_to_predict(data)
-        values = _predicted(self._prediction(quantile), self._solved.theta, rows)
-        values = _in_place(values, kept)
+        values = _in_place(_predicted(self._prediction(quantile), self._solved.theta, rows), kept)
         if values.ndim == 1:
             return pd.Series(values, index)
         names = list(self._observations.stacked) or None

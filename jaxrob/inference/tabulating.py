@@ -66,8 +66,10 @@ class Tabulation:
         roots[is_far & (np.abs(roots) < enough + _ROUGH)] = np.nan
         roots[np.isinf(targets)] = np.inf  # zero is on a bound, or beyond it
         return {
-            name: float(cd.pvalue(0.0) if np.isnan(root) else cd.pvalue_of(root))
-            for name, cd, root in zip(names, cds, roots, strict=True)
+            name: cd.pvalue_up_to(0.0, limit) if np.isnan(root) else cd.pvalue_of(root)
+            for name, cd, root, limit in zip(
+                names, cds, roots, enough + self.is_printed * _ROUGH, strict=True
+            )
         }
 
     def _ranges(self, names: list[str]) -> Range:

@@ -66,7 +66,7 @@ class Space:
     @property
     def coordinate_labels(self) -> list[str]:
         """A name for each coordinate, which a structure's all share."""
-        labels = []
+        labels: list[str] = []
         for block, positions, coordinates in self._spans():
             count = coordinates.stop - coordinates.start
             labels += count * [block.name] if block.structure else self.labels[positions]
@@ -216,8 +216,8 @@ class Space:
         plain = flattened_names(values)
         for block, _, span in self._spans():
             if block.structure and block.name in plain:
-                new = coordinates_of(block.name, block.structure, plain.pop(block.name))
-                theta = theta.at[span].set(new)
+                array = plain.pop(block.name)
+                theta = theta.at[span].set(coordinates_of(block.name, block.structure, array))
         if len(values) and not plain:
             return theta
         positions, new = self.select(plain)
@@ -289,7 +289,7 @@ def _slopes(space: Space, theta: Array) -> Array:
 
 def flattened_names(values: Mapping[Any, Any]) -> dict[Any, Any]:
     """Nested dicts as one, with names like "mix.shares"."""
-    flat = {}
+    flat: dict[Any, Any] = {}
     for name, value in values.items():
         if isinstance(value, Mapping):
             flat |= {f"{name}.{key}": leaf for key, leaf in flattened_names(value).items()}

@@ -33,7 +33,7 @@ class Quantile(BuiltIn):
 
     def varying(self, distribution: Any, y: Array) -> Array:
         losses = pinball(y - distribution.quantile(self.levels), self.levels)
-        return self.factor * jnp.sum(losses)
+        return jnp.sum(losses) * self.factor
 
     def __repr__(self) -> str:
         return self.name

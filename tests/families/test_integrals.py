@@ -108,6 +108,17 @@ def test_survival_times_take_their_information_from_the_rows_if_limits_are_hidde
     assert fit.sensitivity.iloc[0, 0] == pytest.approx(events / fit.params["rate"] ** 2)
 
 
+def test_a_density_may_read_the_row_itself():
+    def model(p, row):
+        return families.from_log_density(
+            lambda y: families.Normal(p["b"] * row["x"], 1).log_prob(y)
+        )
+
+    x, y = NOISE.reshape(2, -1)
+    fit = jaxrob.fit(model, {"x": x, "y": y}, response="y", init={"b": 0.0})
+    np.testing.assert_allclose([*fit.params, *fit.bse], [x @ y / (x @ x), (x @ x) ** -0.5])
+
+
 def test_a_density_that_cannot_be_integrated_is_an_error():
     def steps(p, row):
         """Nine blocks, which is more than are searched for."""
@@ -120,6 +131,18 @@ def test_a_density_that_cannot_be_integrated_is_an_error():
 
     with pytest.raises(jaxrob.FitError, match="integrates to"):
         jaxrob.fit(steps, {"y": NOISE}, response="y", init={"mu": 0.0})
+
+
+def test_a_shape_is_tested_at_zero_though_the_users_density_has_a_hole_there():
+    data = {"y": stats.genextreme(0.1).ppf((np.arange(60) + 0.5) / 60)}
+    init = {"loc": 0.0, "scale": jaxrob.positive(1.0), "shape": 0.1}
+    written, built_in = (
+        jaxrob.fit(lambda p, row, kind=kind: kind(**p), data, response="y", init=init)
+        .confidence("shape", reference="normal")
+        .pvalue(0.0)
+        for kind in (extreme_value, families.GeneralisedExtremeValue)
+    )
+    assert written == pytest.approx(built_in, abs=0.002)
 
 
 def test_a_robust_fit_rejects_a_value_beyond_the_fitted_end():

@@ -14,6 +14,8 @@ from jaxrob.inference.profiles.interest import Interest
 from jaxrob.numerics.arrays import TINIEST
 from jaxrob.numerics.matrices import scaled_inverse
 
+_BESIDE = 2e-3  # standard errors; any nearer, and second derivatives are lost in rounding
+
 
 class Measure(IntEnum):
     """Which root."""
@@ -60,6 +62,27 @@ class Profile:
     def spreads(self) -> tuple[Array, Array]:
         """The naive and the sandwich covariance of ψ, at the estimate."""
         return self.interest.spreads(self.objective.space, self.solved.eta, self.solved.information)
+
+    def beside_any_hole(self, target: Array) -> Array:
+        """``target``, or a value just short of it if the loss is 0/0 there alone.
+
+        An extreme value or Box-Cox likelihood is so at zero, which is the very value to test.
+        """
+        interest = self.interest
+        if interest.function is not None or interest.rows is not None:
+            return target
+        objective, eta, origin, spreads = jax.lax.stop_gradient(
+            (self.objective, self.solved.eta, self.origin, self.spreads)
+        )
+        shift = _BESIDE * jnp.sign(origin - target) * jnp.sqrt(jnp.diag(spreads[1]))
+
+        def is_finite(place: Array) -> Array:
+            return jnp.isfinite(jnp.sum(objective.terms(eta.at[interest.positions].set(place))))
+
+        on, beside = jax.lax.map(
+            is_finite, jax.lax.stop_gradient(jnp.stack([target, target + shift]))
+        )
+        return jnp.where(beside & ~on, target + shift, target)
 
     def size_at(self, eta: Array, value: Array) -> Array:
         """|q| at the minimum ``eta``, of loss ``value``; for several ψ, a statistic's root."""

@@ -53,7 +53,7 @@ def follow(
 
     def visit(i: Array, tour: _Tour) -> _Tour:
         level = levels[i]
-        target = interest.target(objective.space, values[i])
+        target = profile.beside_any_hole(interest.target(objective.space, values[i])[None])[0]
         side = jnp.sign(target - estimate)
         goal = jnp.abs(target - estimate) / error
         # An interval's end is sought towards infinity, but a p-value there needs no walk.
@@ -83,6 +83,7 @@ def strongest_minimum(profile: Profile, target: Array) -> tuple[Array, Array, Wa
     objective = profile.objective
     interest = profile.interest
     fixed = Profile(*jax.lax.stop_gradient((objective, profile.solved, interest)), profile.along)
+    target = profile.beside_any_hole(target)
     fixed_target = jax.lax.stop_gradient(target)
     gap = fixed_target - fixed.origin
     goal = jnp.maximum(jnp.sqrt(gap @ inverse(fixed.spreads[1]) @ gap), TINY)

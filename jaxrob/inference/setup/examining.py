@@ -28,6 +28,7 @@ from jaxrob.numerics.compiling import compiled
 from jaxrob.status import Status
 
 _QUICK_MASS_ERROR = 1e-7  # up to which a search for one mode will do
+_CHECKED_ROWS = 32  # to find a cause, as the fit itself fails if any row has the wrong mass
 _LEAK = 1e-3  # of the mass, as the parameters move by a standard error
 
 
@@ -75,6 +76,8 @@ def reconsidered(
 def _reconsidered_model(
     objective: Objective, solved: Solved, source: Source, modelled: Modelled
 ) -> Modelled:
+    if solved.status == Status.BAD_INTEGRAL and modelled.modes < MOST_MODES:
+        modelled = replace(modelled, modes=MOST_MODES)
     modelled = with_enough_modes(modelled, objective.units, np.asarray(solved.theta))
     if objective.has_kinks or not may_be_rough(objective.function):
         return modelled
@@ -113,7 +116,8 @@ def _worst_mass(
     # Along a direction in which no parameters' effects are likely to cancel.
     move = errors * np.sqrt(np.arange(len(theta)) + 2.0) / len(theta)
     mass = modelled.function(Scored.mass, scores.log)
-    masses, leaks = map(np.asarray, _masses(mass, units, theta, move))
+    some = jax.device_get(units).take(lambda column: column[:: len(column) // _CHECKED_ROWS | 1])
+    masses, leaks = map(np.asarray, _masses(mass, some, theta, move))
     return float(masses[np.argmax(np.abs(masses - 1))]), float(np.abs(leaks).max())
 
 

@@ -40,6 +40,18 @@ def is_ours(thing: Any) -> bool:
     return type(thing).__module__.startswith("jaxrob.")
 
 
+def reading_all(distribution: Any, y: Array) -> Any:
+    """The distribution, once it has read any columns that it reads only in its density."""
+    distribution = for_response(as_distribution(distribution), y)
+    if hasattr(distribution, "log_prob") and not _is_pytree(distribution):
+        getattr(distribution, "log_kernel", distribution.log_prob)(y)
+    return distribution
+
+
+def _is_pytree(distribution: Any) -> bool:
+    return is_ours(distribution) and all(map(_is_numbers, jax.tree.leaves(distribution)))
+
+
 def _is_numbers(leaf: Any) -> bool:
     return isinstance(leaf, Array | np.ndarray | np.generic | float | int)
 
@@ -116,8 +128,7 @@ class Modelled:
                 )
             dist = for_response(dist, row[response])
             seen.append(Traits.of(dist))
-            is_pytree = is_ours(dist) and all(map(_is_numbers, jax.tree.leaves(dist)))
-            return dist if is_pytree else None
+            return dist if _is_pytree(dist) else None
 
         with explained("The model"):
             traced, shapes = trace(pytree_or_none, *examples)

@@ -33,13 +33,14 @@ _FEWEST_IF_LARGE = 16
 _MAGNIFIED = 48  # segments
 _FIRST_GRID = np.linspace(-1, 1, 9)
 _GRID = np.linspace(-1, 1, 33)  # each round keeps four of its cells
-_ROUNDS = 6  # which end with cells of a millionth of the segment
+_FINEST = 4e-6  # cell, in half segments; any finer would show only rounding
 _REACH = 3.0  # a segment's, in standard errors times the fourth root of the number of units
 _LONGEST_BOUNDED = 1.0  # on a log or logit scale
 
 _WALL = 30.0  # a segment that rises so many times as much as most runs into a penalty or a guard
 _STANDS_OUT = 100.0  # from the other differences in the last grid, as rounding does not
-_LEAST_CHANGE = 2e-4  # of a slope or a value, relative to a segment's rise
+_LEAST_KINK = 2e-4  # as a change of slope, relative to a segment's rise
+_LEAST_JUMP = 6e-3  # and as a change of value
 _FEWEST_KINKS = 2  # since one may be a chance meeting with a singularity
 _FEWEST_JUMPS = 5
 
@@ -56,6 +57,32 @@ class _Segments(NamedTuple):
     units: Array  # the unit of each
     moves: Array  # of η, from its middle to one end
     others: Array | None = None  # if the response moves: the unit whose response it goes to
+
+
+class _Course(NamedTuple):
+    """A function, and the η that its segments pass through."""
+
+    function: Function
+    units: Units
+    space: Space
+    eta: Array
+
+    def along(self, segments: _Segments, places: Array) -> Array:
+        """Its values, at places from −1 to 1 along each segment."""
+        response = self.units.response
+
+        def unit_at(index: Array) -> PyTree:
+            return jax.tree.map(lambda column: column[index], self.units.values)
+
+        def at(segment: _Segments, place: Array) -> Array:
+            unit = unit_at(segment.units)
+            if segment.others is not None:
+                way = unit_at(segment.others)[response] - unit[response]
+                unit = unit | {response: unit[response] + way * (1 + place) / 2}
+            theta = self.space.constrain(self.eta + place * segment.moves)
+            return jnp.ravel(self.function(theta, unit))
+
+        return jax.vmap(jax.vmap(at, (None, 0)))(segments, places)
 
 
 def may_be_rough(function: Function) -> bool:
@@ -106,56 +133,50 @@ def _some_units(units: Units, generator: np.random.Generator) -> Array:
 def _roughness(
     function: Function, units: Units, space: Space, eta: np.ndarray, segments: _Segments
 ) -> Roughness:
-    def along(some: _Segments, places: np.ndarray) -> np.ndarray:
-        return np.asarray(_along(function, units, space.unnamed, eta, some, places))
+    course = _Course(function, units, space.unnamed, for_kernel(eta))
+    rises, bumps = jax.device_get(_first_look(course, segments))
+    is_usable = np.isfinite(rises) & (rises > 0)
+    if not is_usable.any():
+        return Roughness.SMOOTH
+    usual = np.median(rises[is_usable])
+    scales = np.where(is_usable & (rises < _WALL * usual), np.maximum(rises, usual), np.inf)
+    roughest = np.argsort(-np.where(is_usable, bumps, 0.0) / scales)[:_MAGNIFIED]
+    segments = jax.tree.map(lambda part: part[roughest], segments)
 
-    with np.errstate(all="ignore"):
-        values = along(segments, np.tile(_FIRST_GRID, (len(segments.units), 1)))
-        rises = np.ptp(values, axis=1).max(axis=-1)
-        is_usable = np.isfinite(rises) & (rises > 0)
-        if not is_usable.any():
-            return Roughness.SMOOTH
-        usual = np.median(rises[is_usable])
-        is_usable &= rises < _WALL * usual
-        scales = np.maximum(rises, usual)
-        ranks = np.where(is_usable, _bumps(values).max(axis=1) / scales, -1.0)
-        roughest = np.argsort(-ranks)[:_MAGNIFIED]
-        segments = jax.tree.map(lambda part: part[roughest], segments)
-
-        places = np.tile(_GRID, (len(roughest), 1))
-        for _ in range(_ROUNDS):
-            cell = places[0, 1] - places[0, 0]
-            bumps = _bumps(along(segments, places))
-            middles = places[np.arange(len(places)), bumps.argmax(axis=1) + 2]
-            places = middles[:, None] + 2 * cell * _GRID
-        sizes = bumps.max(axis=1) / scales[roughest]
-        is_real = is_usable[roughest] & (bumps.max(axis=1) > _STANDS_OUT * np.median(bumps, axis=1))
-
-    if np.sum(is_real & np.isfinite(sizes) & (sizes > _LEAST_CHANGE * _WALL)) >= _FEWEST_JUMPS:
+    bumps, cell = jax.device_get(_magnified(course, segments, for_kernel(scales[roughest])))
+    sizes = bumps.max(axis=1)
+    is_real = np.isfinite(sizes) & (sizes > _STANDS_OUT * np.median(bumps, axis=1))
+    if np.sum(is_real & (sizes > _LEAST_JUMP)) >= _FEWEST_JUMPS:
         return Roughness.JUMPING
-    is_kinked = np.sum(is_real & (sizes / cell > _LEAST_CHANGE)) >= _FEWEST_KINKS
+    is_kinked = np.sum(is_real & (sizes > _LEAST_KINK * cell)) >= _FEWEST_KINKS
     return Roughness.KINKED if is_kinked else Roughness.SMOOTH
 
 
-def _bumps(values: np.ndarray) -> np.ndarray:
-    return np.abs(np.diff(values, 4, axis=1)).max(axis=-1)
+@compiled()
+def _first_look(course: _Course, segments: _Segments) -> tuple[Array, Array]:
+    """How far each segment rises, and its largest bump."""
+    values = course.along(segments, jnp.tile(_FIRST_GRID, (len(segments.units), 1)))
+    return jnp.ptp(values, axis=1).max(axis=-1), _bumps(values).max(axis=1)
 
 
 @compiled()
-def _along(
-    function: Function, units: Units, space: Space, eta: Array, segments: _Segments, places: Array
-) -> Array:
-    """The function's values, at places from −1 to 1 along each segment."""
+def _magnified(course: _Course, segments: _Segments, scales: Array) -> tuple[Array, Array]:
+    """The bumps in each segment's last grid, over its scale; and the width of a cell there."""
 
-    def unit_at(index: Array) -> PyTree:
-        return jax.tree.map(lambda column: column[index], units.values)
+    def magnify(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        _, cell, middles = state
+        places = middles[:, None] + 2 * cell * _GRID
+        bumps = _bumps(course.along(segments, places)) / scales[:, None]
+        middles = jnp.take_along_axis(places, bumps.argmax(axis=1)[:, None] + 2, axis=1)[:, 0]
+        return bumps, places[0, 1] - places[0, 0], middles
 
-    def at(segment: _Segments, place: Array) -> Array:
-        unit = unit_at(segment.units)
-        if segment.others is not None:
-            own = unit[units.response]
-            other = unit_at(segment.others)[units.response]
-            unit = unit | {units.response: own + (other - own) * (1 + place) / 2}
-        return jnp.ravel(function(space.constrain(eta + place * segment.moves), unit))
+    def is_unsure(state: tuple[Array, Array, Array]) -> Array:
+        bumps, cell, _ = state
+        return (cell > _FINEST) & (jnp.sum(bumps.max(axis=1) > _LEAST_KINK * cell) >= _FEWEST_KINKS)
 
-    return jax.vmap(jax.vmap(at, (None, 0)))(segments, places)
+    first = jnp.ones((len(scales), len(_GRID) - 4)), jnp.array(0.5), jnp.zeros(len(scales))
+    return jax.lax.while_loop(is_unsure, magnify, first)[:2]
+
+
+def _bumps(values: Array) -> Array:
+    return jnp.abs(jnp.diff(values, 4, axis=1)).max(axis=-1)

@@ -1,4 +1,4 @@
-"""Pools the confidence distributions of independent studies, after Singh, Xie and Strawderman."""
+"""Pools the confidence distributions of independent studies."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -102,14 +102,13 @@ def combine(
     >>> print(f"{combine([fit.confidence('m') for fit in fits]).median:.2f}")
     4.00
     """
-    if isinstance(studies, list | tuple):
-        studies = {f"study {number}": study for number, study in enumerate(studies, 1)}
-    is_named = isinstance(studies, Mapping) and len(studies)
-    if not is_named or not all(isinstance(s, ConfidenceDistribution) for s in studies.values()):  # type: ignore[union-attr]
-        raise ValueError(
-            "studies must be a list like [first.confidence('b'), second.confidence('b')]."
-        )
-    named = {str(name): study for name, study in dict(studies).items()}  # type: ignore[arg-type]
+    named = {}
+    if isinstance(studies, Mapping):
+        named = {str(name): study for name, study in studies.items()}
+    elif isinstance(studies, Sequence):
+        named = {f"study {number}": study for number, study in enumerate(studies, 1)}
+    if not named or not all(isinstance(one, ConfidenceDistribution) for one in named.values()):
+        raise ValueError("studies must be a list like [one.confidence('b'), two.confidence('b')].")
     if weights is None:
         weights = [1 / study._error for study in named.values()]
     numbers = np.asarray(weights, float)

@@ -1,7 +1,7 @@
 """Minimises a sum whose slope may jump, as a pinball loss's does.
 
-This is BFGS with a weak Wolfe line search. Lewis and Overton (2013) found that it closes in on a
-kink at a steady rate, since its metric shrinks across the kink and stays wide along it.
+This is BFGS with a weak Wolfe line search. It closes in on a kink at a steady rate, since its
+metric shrinks across the kink and stays wide along it.
 """
 
 from collections.abc import Callable

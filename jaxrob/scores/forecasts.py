@@ -137,7 +137,7 @@ def gaussian_kernel(bandwidth: float = 1.0) -> Rule:
 def censored_likelihood(lower: float | None = None, upper: float | None = None) -> Rule:
     """The log score between two thresholds. Of a value beyond one, it scores only that it is so.
 
-    With ``lower`` alone it fits the upper tail, after Diks, Panchenko and van Dijk (2011).
+    With ``lower`` alone it fits the upper tail.
     """
     return Thresholded(log, *_read_thresholds(lower, upper), "censored_likelihood")
 

@@ -17,8 +17,8 @@ from jaxrob.numerics.arrays import TINIEST
 from jaxrob.numerics.matrices import diagonal
 from jaxrob.numerics.select import choose
 
-# For m effective rows, a window reaches 0.6·m^0.3 standard errors. That is half of Bofinger's width
-# for a quantile, which blurs K where the variances are unequal.
+# For m effective rows, a window reaches 0.6·m^0.3 standard errors. In simulations, twice that
+# blurred K where the variances were unequal.
 _REACH = 0.6
 _REACH_POWER = 0.3
 _LEAST_REACH = 2.2  # so that it spans a 95% interval

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from jaxrob import scores
 from jaxrob.checks import FitError
 from jaxrob.families.base import MOST_MODES
+from jaxrob.inference.kernels.expectation import Exact
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.sum_of_losses import MASS_ERROR, SumOfLosses
@@ -65,8 +66,10 @@ def reconsidered(
         better = _reconsidered_model(objective, solved, source, modelled)
         if better is modelled:
             return None
-        objective = better.rescored(objective, source.rule)
-        return objective, replace(source, modelled=better, loss=objective.function)
+        rescored = better.rescored(objective, source.rule)
+        if isinstance(objective, SumOfLosses) and isinstance(objective.known, Exact):
+            rescored = replace(rescored, known=objective.known)  # the user's own K and J
+        return rescored, replace(source, modelled=better, loss=rescored.function)
     if not _has_kinks(objective.function, objective, solved):
         return None
     assert isinstance(objective, SumOfLosses)

@@ -268,4 +268,5 @@ class Modelled:
 
 
 def _evaluated(function: Function, *arguments: Any) -> Any:
+    """So that each method is traced once, however often the kernels use it."""
     return evaluate(function, *arguments)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from jaxrob import scores
 from jaxrob.checks import ConvergenceWarning, warn
 from jaxrob.inference.kernels import kernel
-from jaxrob.inference.kernels.expectation import Exact
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.objective import Objective
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
@@ -56,10 +55,7 @@ def solve(objective: Objective, start: NDArray, source: Source, search: bool = T
     eta = objective.space.unconstrain(start)
     solved = _fitted(objective, eta, search)
     if (better := reconsidered(objective, solved, source)) is not None:
-        known = getattr(objective, "known", None)
         objective, source = better
-        if isinstance(known, Exact):  # the user's own K and J still stand
-            objective = replace(objective, known=known)  # type: ignore[call-arg]
         solved = _fitted(objective, eta, search)
     if source.modelled is not None:  # a fit may have failed for this very reason
         is_placed = solved.converged or solved.status == Status.BAD_INTEGRAL

@@ -53,6 +53,8 @@ confidence("x",pivot="simulated",count=100).interval() gamma_path("x",[1.1,1.3,1
 COMPOSITE = """tests(NULL) test_interval("x") region(["Intercept","x"]) claic
 adjusted_loglik().conf_int() empirical_loglik().conf_int()
 test(NULL,reference="bootstrap",count=19)"""
+OWN = """summary() predict(data) predict_interval(data)
+!jaxrob.combine([fit.confidence("x")]*2).interval()"""
 FITS = {
     "fit_mixed": (
         lambda d: jaxrob.fit_mixed("y ~ x + f + (x | g)", d),
@@ -67,7 +69,11 @@ FITS = {
         lambda d: jaxrob.fit(
             line, d, response="y", score=scores.crps, init=INIT | {"sigma": jaxrob.positive(1.0)}
         ),
-        "summary()",
+        OWN,
+    ),
+    "quantile_regression": (
+        lambda d: models.quantile_regression("y ~ x + f", d),
+        "summary() anova()",
     ),
     "two_sample": (lambda d: models.two_sample(d["y"], d["x"]), "summary()"),
     "auc": (lambda d: models.auc(d["y"], d["x"]), "summary()"),

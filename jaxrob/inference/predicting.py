@@ -61,6 +61,9 @@ class ModelFit(Fit):
     def _prediction(self, quantile: float | None) -> Function:
         self._require_convergence()
         modelled = self._source.require_model("A prediction")
+        needed = "moments" if quantile is None else "quantile"
+        if needed not in modelled.traits.offers:
+            raise ValueError(f"That prediction needs a distribution with a {needed}() method.")
         if quantile is None:
             return modelled.function(Scored.mean, self._source.rule)
         if self._observations.data[modelled.response].ndim > 1:

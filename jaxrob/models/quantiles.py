@@ -10,6 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxrob.checks import require_probability
+from jaxrob.inference.kernels.leverage import ALONE
 from jaxrob.inference.kernels.loss import Loss
 from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.setup.assembly import rows_of, with_information
@@ -59,12 +60,27 @@ def quantile_regression(
     label = design.parts.response.label
     if np.ptp(y - observations.data["offset"]) == 0:
         raise ValueError(f"The response {label!r} is constant, so there is nothing to fit.")
+    _require_shared_coefficients(design)
     space, start = design.parameters(design.least_squares(y), {})
     rows = replace(rows_of(observations, "y"), is_linear=True)
     loss = Loss(Partial(_loss, level), has_kinks=True)
     objective = with_information(_Pinball(space, rows, None, loss), None)
     source = Source(f"Quantile regression of {label} at {level:g}", observations)
     return PredictingFit(solve(objective, start, source), design, lambda *_: QuantileResponse())
+
+
+def _require_shared_coefficients(design: WhitenedDesign) -> None:
+    """The scores of a cluster that decides a coefficient alone cannot show its variance."""
+    observations = design.observations
+    if observations.clusters is None:
+        return
+    axes = observations.data["x"] @ np.linalg.inv(design.triangle)
+    for code in np.flatnonzero(np.bincount(observations.codes, design.leverages) > 1 - ALONE):
+        if np.linalg.norm(axes[observations.codes == code], 2) ** 2 > 1 - ALONE:
+            raise ValueError(
+                f"The cluster {observations.clusters.labels[code]!r} decides a coefficient alone, "
+                "so that has no standard error. Drop the term, or cluster=."
+            )
 
 
 def _loss(level: Array, theta: Array, row: PyTree) -> Array:

@@ -126,6 +126,12 @@ def test_a_large_one_is_exact_too(decimals):
     assert fit.loss == pytest.approx(least, abs=1e-8)
 
 
+def test_a_cluster_may_not_decide_a_quantiles_coefficient_alone():
+    data = {"g": np.repeat([*"abcdef"], 10), "y": Y[:60]}
+    with pytest.raises(ValueError, match="cluster 'a' decides"):
+        models.quantile_regression("y ~ g", data, cluster="g")
+
+
 def test_a_laplace_likelihood_finds_the_median():
     y = Y[:101]
     fit = jaxrob.fit(

@@ -88,12 +88,15 @@ def resampled_ratios(
     objective: Objective, solved: Solved, interest: Interest, key: Array, count: int
 ) -> Array:
     """The statistic in resamples of the clusters, linearised so that none needs a refit."""
-    counts = _drawn_counts(objective.units, key, count)
+    units = objective.units
+    is_known = not isinstance(units.counts, jax.core.Tracer)
+    are_few = is_known and units.counted_on_host() <= len(units.counts)
+    counts = _drawn_counts(units, key, count, are_few)
     return empirical_likelihood_ratio(_influences(objective, solved, interest), counts)
 
 
 # A program of its own, so that only the draws wait for the compiler.
-_drawn_counts = compiled("count")(Units.drawn_counts)
+_drawn_counts = compiled("count", "are_few")(Units.drawn_counts)
 
 
 @compiled()

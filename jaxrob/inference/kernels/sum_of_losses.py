@@ -244,15 +244,20 @@ class SumOfLosses(Objective):
     def _expected(self, theta: Array, retained: Array) -> Information:
         assert self.expectation is not None
         information = self.expectation.information(self.loss, self.units, theta, retained)
-        if not (self.has_kinks and self.is_simulated):
-            return information
+        if self.has_kinks and self.is_simulated:
+            return self._with_simulated_window(theta, information)
+        return information
+
+    def _with_simulated_window(self, theta: Array, information: Information) -> Information:
+        """Simulated Hessians miss the kinks too, so K is the slope of the draws' mean score."""
         fixed, drawn_at = jax.lax.stop_gradient((self, theta))
 
         def mean_gradient(eta: Array) -> Array:
             def gradient(drawn: Units, _: Array) -> Array:
                 return replace(fixed, units=drawn).gradient(eta)
 
-            return Simulation(fixed.sampler).mean(gradient, fixed.loss, fixed.units, drawn_at)  # type: ignore[arg-type]
+            assert fixed.sampler is not None
+            return Simulation(fixed.sampler).mean(gradient, fixed.loss, fixed.units, drawn_at)
 
         eta = self.space.unconstrain(drawn_at)
         stretch = self.space.stretch(eta)

@@ -172,8 +172,11 @@ class Units(ABC):
             return self.by_cluster(values[:, 0])
         return jax.lax.collapse(values, 0, 2), jnp.repeat(self.weights, values.shape[1])
 
-    def drawn_counts(self, key: Array, count: int) -> Array:
-        """How often each cluster occurs in ``count`` resamples. A case weight is a count."""
+    def drawn_counts(self, key: Array, count: int, are_few: bool = False) -> Array:
+        """How often each cluster occurs in ``count`` resamples. A case weight is a count.
+
+        Knowing that they ``are_few``, and so no more than the clusters, spares compiling a sampler.
+        """
         size = len(self.counts)
         draws = self.independent_count.round()
         chances = self.counts / self.counts.sum()
@@ -182,12 +185,14 @@ class Units(ABC):
             chosen = jax.random.choice(key, size, (size,), p=chances)
             return segment_sum(1.0 * (jnp.arange(size) < draws), chosen, size)
 
-        # The multinomial sampler is slow, but case weights may add up to any number of draws.
-        drawn = jax.lax.cond(
-            draws <= size,
-            lambda: jax.vmap(one_by_one)(jax.random.split(key, count)),
-            lambda: jax.random.multinomial(key, draws, jnp.broadcast_to(chances, (count, size))),
-        )
+        def singly() -> Array:
+            return jax.vmap(one_by_one)(jax.random.split(key, count))
+
+        def at_once() -> Array:
+            """This is slow, but case weights may add up to any number of draws."""
+            return jax.random.multinomial(key, draws, jnp.broadcast_to(chances, (count, size)))
+
+        drawn = singly() if are_few else jax.lax.cond(draws <= size, singly, at_once)
         return drawn * self.counts.sum() / draws
 
     def resampled(self, counts: Array) -> Self:

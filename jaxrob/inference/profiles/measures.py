@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.objective import Objective
+from jaxrob.inference.kernels.sum_of_losses import SumOfLosses
 from jaxrob.inference.profiles.interest import Interest
 from jaxrob.numerics.arrays import TINIEST
 from jaxrob.numerics.matrices import scaled_inverse
@@ -69,7 +70,8 @@ class Profile:
         An extreme value or Box-Cox likelihood is so at zero, which is the very value to test.
         """
         interest = self.interest
-        if interest.function is not None or interest.rows is not None:
+        is_plain = interest.function is None and interest.rows is None
+        if not (is_plain and isinstance(self.objective, SumOfLosses)):
             return target
         objective, eta, origin, spreads = jax.lax.stop_gradient(
             (self.objective, self.solved.eta, self.origin, self.spreads)

@@ -33,6 +33,7 @@ from jaxrob.parameters import Space
 from jaxrob.scores.rules import BuiltIn, Rule
 
 _MOST_OWN_PARAMETERS = 32  # of a distribution; with more, integrating in θ is as cheap
+_OPTIONAL = ("quadrature", "cdf", "sample", "loc", "moments", "quantile")
 
 
 def is_ours(thing: Any) -> bool:
@@ -79,9 +80,7 @@ class Traits(NamedTuple):
             ends = tuple(end if isinstance(end, float | int) else np.nan for end in support)
         return cls(
             type(dist),
-            frozenset(
-                name for name in ("quadrature", "cdf", "sample", "loc") if hasattr(dist, name)
-            ),
+            frozenset(name for name in _OPTIONAL if hasattr(dist, name)),
             ends,
             getattr(dist, "includes_ends", True),
             getattr(dist, "is_discrete", False),
@@ -252,10 +251,7 @@ class Modelled:
         with explained("The rule"):
             row = self.examples[1]
             rows = [row] if scored.reads_row else []
-            traced = trace(
-                lambda dist, y, *rows: scored._score(dist, y, *rows or [None]),
-                *(self.shapes, row[self.response], *rows),
-            )[0]
+            traced = trace(scored._score, self.shapes, row[self.response], *rows)[0]
         return replace(scored, rule=traced)
 
     def _bound(self, scored: Scored, method: Callable[..., Any], *first: PyTree) -> Function:

@@ -15,7 +15,7 @@ from jax import Array
 
 from jaxrob.inference.kernels.kernel import Solved
 from jaxrob.inference.kernels.units import Function, Units
-from jaxrob.numerics.arrays import PyTree, for_kernel
+from jaxrob.numerics.arrays import TINY, PyTree, for_kernel
 from jaxrob.numerics.compiling import compiled
 from jaxrob.numerics.fingerprints import has_any_of
 from jaxrob.numerics.tracing import Traced
@@ -35,6 +35,7 @@ _FIRST_GRID = np.linspace(-1, 1, 9)
 _GRID = np.linspace(-1, 1, 33)  # each round keeps four of its cells
 _FINEST = 4e-6  # cell, in half segments; any finer would show only rounding
 _REACH = 3.0  # a segment's, in standard errors times the fourth root of the number of units
+_STEP = 1e-6  # in η, for dθ/dη
 _LONGEST_BOUNDED = 1.0  # on a log or logit scale
 
 _WALL = 30.0  # a segment that rises so many times as much as most runs into a penalty or a guard
@@ -98,9 +99,9 @@ def roughness_in_theta(function: Function, units: Units, space: Space, solved: S
     moves = generator.normal(size=(len(chosen), space.size)) / np.sqrt(space.size)
     eta = np.asarray(solved.eta)
     if solved.converged:
-        # Only the direction of a bounded coordinate's move needs its scale right.
-        stretch = np.where(space.bounded, (space.constrain(eta + 1e-6) - solved.theta) / 1e-6, 1.0)
-        errors = np.sqrt(np.diag(solved.covariance))
+        change = np.abs(space.constrain(eta + _STEP) - solved.theta) + TINY
+        stretch = np.where(space.bounded, change / _STEP, 1.0)
+        errors = np.sqrt(np.diag(solved.covariance)) + TINY
         values, vectors = np.linalg.eigh(solved.covariance / errors / errors[:, None])
         moves = moves @ (vectors * np.sqrt(np.abs(values))).T * errors / stretch
         moves *= _REACH * units.counted_on_host() ** 0.25

@@ -223,7 +223,7 @@ class Scored:
         ignores_shifts = isinstance(self.rule, BuiltIn) and self.rule.ignores_shifts
         return dist.centred() if ignores_shifts else dist
 
-    def _score(self, dist: Any, y: Array, row: PyTree) -> Array:
+    def _score(self, dist: Any, y: Array, row: PyTree = None) -> Array:
         rule: Any = self.rule.varying if isinstance(self.rule, BuiltIn) else self.rule
         rows = [{**row, self.response: y}] if self.reads_row else []
         return as_scalar("The rule", rule(dist, y, *rows))

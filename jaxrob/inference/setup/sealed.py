@@ -3,6 +3,7 @@
 The user's code is then traced once for a fit, in place of once for each use of the distribution.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -46,7 +47,9 @@ class SealedDensity:
 
     def __call__(self, theta: Array, row: PyTree) -> Distribution:
         def log_density(y: Array) -> Array:
-            return evaluate(self.log_density, theta, row, jnp.asarray(y, float))
+            of_one = functools.partial(evaluate, self.log_density, theta, row)
+            y = jnp.asarray(y, float)
+            return jnp.vectorize(of_one)(y) if y.ndim else of_one(y)
 
         low, high = (
             self.ends(theta, row)[side] if end is None else end

@@ -15,8 +15,9 @@ PAGES = [
 
 
 def case(page):
-    """The longest page only repeats what other quick tests call."""
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name == "mixed.md"))
+    """The longest pages only repeat what other quick tests call."""
+    is_long = page.name in ("mixed.md", "simulation.md")
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * is_long)
 
 
 @pytest.mark.parametrize("page", list(map(case, PAGES)))
